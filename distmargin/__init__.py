@@ -1,0 +1,1 @@
+"""Multi-class margin classifiers on a laptop or a cluster."""
