@@ -1,0 +1,1 @@
+"""Command-line programs. Every `dask` command loads this package, so import nothing here."""
