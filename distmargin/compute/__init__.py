@@ -1,0 +1,1 @@
+"""Compiled kernels, SIMD vectors, threads and order-independent arithmetic."""

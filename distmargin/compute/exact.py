@@ -1,0 +1,87 @@
+"""Sums whose result does not depend on the order or the placement of their terms."""
+
+import math
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.kernel import kernel
+from distmargin.compute.threads import Threads
+
+# A term adds less than 2**32 to any int64 sum in the package, or is scaled by the row count.
+MAX_ROWS = 2**31 - 1
+
+_EXPONENTS_PER_BUCKET = 8
+_BUCKETS = 2048 // _EXPONENTS_PER_BUCKET
+_LIMB_BITS = 30  # a mantissa shifted within its bucket has 53 + 7 bits: two limbs
+
+
+def power_of_two_above(value: float) -> int:
+    """The exponent of the smallest power of two that is at least `value`."""
+    mantissa, exponent = math.frexp(value)
+    return exponent - (mantissa == 0.5)
+
+
+def fixed_point_bits(n_rows: int) -> int:
+    """The bits that each of `n_rows` terms may have if their sum must stay below 2**62."""
+    return min(52, 62 - n_rows.bit_length())
+
+
+def to_fixed_point(weights: Array, n_rows: int, collective: Collective) -> tuple[Array, int]:
+    """Round non-negative weights to `integers * 2**exponent`. Every rank must call this.
+
+    The integers of all `n_rows` rows, on all ranks, can be summed in int64.
+    """
+    exponent = power_of_two_above(collective.max(weights.max(initial=0))) - fixed_point_bits(n_rows)
+    return np.rint(np.ldexp(weights, -exponent)).astype(np.int64), exponent
+
+
+class ExactSums:
+    """Weighted sums over the rows of all ranks, exact until their one final rounding.
+
+    Each product is added, as an integer, to the bucket of its exponent (Neal, "Fast exact
+    summation using small and large superaccumulators"), so no global scale must be agreed first.
+    """
+
+    def __init__(self, collective: Collective, threads: Threads) -> None:
+        self._collective = collective
+        self._threads = threads
+
+    def __call__(self, *terms: tuple[Array, Array]) -> list[float]:
+        """Sum `weights * values` for each pair, in one exchange. Every rank must call this."""
+        buckets = np.stack([self._local(weights, values) for weights, values in terms])
+        return [_round(each) for each in self._collective.allreduce(buckets)]
+
+    def _local(self, weights: Array, values: Array) -> Array:
+        def add(start: int, stop: int) -> Array:
+            buckets = np.zeros((_BUCKETS, 2), np.int64)
+            _add_products(weights[start:stop], values[start:stop], buckets)
+            return buckets
+
+        return np.asarray(np.sum(self._threads.over_rows(add, len(weights)), axis=0))
+
+
+@kernel
+def _add_products(weights: Array, values: Array, buckets: Array) -> None:
+    for i in range(len(weights)):
+        bits = np.float64(weights[i] * values[i]).view(np.int64)
+        exponent = (bits >> 52) & 2047
+        mantissa = (bits & (2**52 - 1)) | (np.int64(exponent > 0) << 52)
+        exponent += exponent == 0  # subnormal numbers share the smallest normal exponent
+        term = mantissa << (exponent & (_EXPONENTS_PER_BUCKET - 1))
+        term = -term if bits < 0 else term
+        bucket = np.uint64(exponent) // np.uint64(_EXPONENTS_PER_BUCKET)
+        buckets[bucket, 0] += term & (2**_LIMB_BITS - 1)
+        buckets[bucket, 1] += term >> _LIMB_BITS
+
+
+def _round(buckets: Array) -> float:
+    total = 0
+    for bucket in np.flatnonzero(buckets.any(axis=1)).tolist():
+        low, high = buckets[bucket].tolist()
+        total += (low + (high << _LIMB_BITS)) << (bucket * _EXPONENTS_PER_BUCKET)
+    try:
+        return total / (1 << 1075)
+    except OverflowError:
+        return math.inf if total > 0 else -math.inf

@@ -1,0 +1,309 @@
+"""Explicit SIMD for kernels, and the few other intrinsics that numba lacks.
+
+An array of vectors is a NumPy record array with one field, `lanes`, so the lane count is part of
+its type and each kernel is compiled for it. LLVM maps a vector to as many registers as it takes.
+Vectors support `+ - * /` with each other and with scalars. No operation is reassociated or fused.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any, TypeAlias, cast
+
+import numpy as np
+from llvmlite import ir
+from numba import config, extending, types
+from numba.core import cgutils
+from numpy.typing import DTypeLike
+
+from distmargin._types import Array
+
+Vector: TypeAlias = Any
+
+_CACHE_LINE = 64
+_INT32 = ir.IntType(32)
+
+
+def lanes_for(count: int) -> int:
+    """Round up to one of few widths, because every width is compiled separately."""
+    return max(2, 1 << (count - 1).bit_length()) if count <= 32 else -(-count // 32) * 32
+
+
+def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int) -> Array:
+    """Allocate zero vectors that start on a cache line."""
+    record = np.dtype([("lanes", dtype, (lanes,))])
+    size = int(np.prod(shape)) * record.itemsize
+    raw = np.zeros(size + _CACHE_LINE, np.uint8)
+    start = -raw.ctypes.data % _CACHE_LINE
+    return raw[start : start + size].view(record).reshape(shape)
+
+
+def pad(matrix: Array, dtype: DTypeLike, lanes: int) -> Array:
+    """Copy each row of a matrix into a vector, whose spare lanes are zero."""
+    vectors = zeros(len(matrix), dtype, lanes)
+    vectors["lanes"][:, : matrix.shape[1]] = matrix
+    return vectors
+
+
+class _VectorType(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any, count: int) -> None:
+        self.element = element
+        self.count = count
+        self.is_float = isinstance(element, types.Float)
+        super().__init__(f"Vector({element} x {count})")
+
+
+class _VectorModel(extending.models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, vector: _VectorType) -> None:
+        element = manager.lookup(vector.element).get_value_type()
+        super().__init__(manager, vector, ir.VectorType(element, vector.count))
+
+
+extending.register_model(_VectorType)(_VectorModel)
+
+
+def _intrinsic(definition: Callable[..., Any]) -> Callable[..., Any]:
+    return cast(Callable[..., Any], extending.intrinsic(definition))
+
+
+def _vector_of(array: Any) -> _VectorType:
+    lanes = array.dtype.typeof("lanes")
+    return _VectorType(lanes.dtype, lanes.shape[0])
+
+
+def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    """Point at `args[0][args[1]]`, for a one-dimensional contiguous array."""
+    array = context.make_array(signature.args[0])(context, builder, args[0])
+    index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if config.BOUNDSCHECK:
+        cgutils.do_boundscheck(context, builder, index, array.nitems)
+    return builder.gep(array.data, [index])
+
+
+def _vector_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    vector = context.get_value_type(_vector_of(signature.args[0]))
+    return builder.bitcast(_address(context, builder, signature, args), vector.as_pointer())
+
+
+def _shuffle(builder: Any, value: Any, lanes: Any) -> Any:
+    return builder.shuffle_vector(value, value, ir.VectorType(_INT32, len(lanes))(list(lanes)))
+
+
+def _broadcast(context: Any, builder: Any, value: Any, kind: Any, vector: _VectorType) -> Any:
+    if isinstance(kind, _VectorType):
+        return value
+    scalar = context.cast(builder, value, kind, vector.element)
+    first = builder.insert_element(context.get_value_type(vector)(None), scalar, _INT32(0))
+    return _shuffle(builder, first, [0] * vector.count)
+
+
+def _larger(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered(">", a, b), a, b)
+
+
+def _smaller(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.fcmp_ordered("<", a, b), a, b)
+
+
+def _lanewise(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
+    def definition(_: Any, a: Any, b: Any) -> Any:
+        vector = a if isinstance(a, _VectorType) else b
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            left = _broadcast(context, builder, args[0], a, vector)
+            right = _broadcast(context, builder, args[1], b, vector)
+            return (on_floats if vector.is_float else on_integers)(builder, left, right)
+
+        return vector(a, b), build
+
+    return _intrinsic(definition)
+
+
+def _overload(operators: tuple[Any, ...], operation: Callable[..., Any]) -> None:
+    def choose(a, b):  # type: ignore[no-untyped-def]  # numba wants the lambda's signature
+        is_vector = isinstance(a, _VectorType) or isinstance(b, _VectorType)
+        return (lambda a, b: operation(a, b)) if is_vector else None
+
+    for symbol in operators:
+        extending.overload(symbol, jit_options={"forceinline": True})(choose)
+
+
+_overload((operator.add, operator.iadd), _lanewise(ir.IRBuilder.fadd, ir.IRBuilder.add))
+_overload((operator.sub, operator.isub), _lanewise(ir.IRBuilder.fsub, ir.IRBuilder.sub))
+_overload((operator.mul, operator.imul), _lanewise(ir.IRBuilder.fmul, ir.IRBuilder.mul))
+_overload((operator.truediv,), _lanewise(ir.IRBuilder.fdiv))
+maximum = _lanewise(_larger)
+minimum = _lanewise(_smaller)
+
+
+def _reduction(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
+    def definition(_: Any, vector: Any) -> Any:
+        combine = on_floats if vector.is_float else on_integers
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value, count = args[0], vector.count
+            while count % 2 == 0:
+                count //= 2
+                low = _shuffle(builder, value, range(count))
+                value = combine(builder, low, _shuffle(builder, value, range(count, 2 * count)))
+            result = builder.extract_element(value, _INT32(0))
+            for index in range(1, count):
+                result = combine(builder, result, builder.extract_element(value, _INT32(index)))
+            return result
+
+        return vector.element(vector), build
+
+    return _intrinsic(definition)
+
+
+total = _reduction(ir.IRBuilder.fadd, ir.IRBuilder.add)
+product = _reduction(ir.IRBuilder.fmul)
+largest = _reduction(_larger)
+
+
+@_intrinsic
+def load(_: Any, array: Any, index: Any) -> Any:
+    """`array[index]` as a vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_address(context, builder, signature, args), align=1)
+
+    return _vector_of(array)(array, index), build
+
+
+@_intrinsic
+def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
+    """`array[index] = vector`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _vector_address(context, builder, signature, args), align=1)
+
+    return types.void(array, index, _vector_of(array)), build
+
+
+@_intrinsic
+def zero(_: Any, array: Any) -> Any:
+    """The zero vector of an array's type."""
+    vector = _vector_of(array)
+    return vector(array), lambda context, *rest: context.get_value_type(vector)(None)
+
+
+@_intrinsic
+def convert(_: Any, vector: Any, dtype: Any) -> Any:
+    """Convert every lane; floats round to the nearest integer."""
+    result = _VectorType(dtype.instance_type, vector.count)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        target = context.get_value_type(result)
+        if result == vector:
+            return args[0]
+        if vector.is_float == result.is_float:
+            widen = builder.fpext if vector.is_float else builder.sext
+            return widen(args[0], target)
+        if result.is_float:
+            return builder.sitofp(args[0], target)
+        return builder.fptosi(_rint(builder, vector, args[0]), target)
+
+    return result(vector, dtype), build
+
+
+def _rint(builder: Any, vector: _VectorType, value: Any) -> Any:
+    name = f"llvm.rint.v{vector.count}f{vector.element.bitwidth}"
+    kind = ir.FunctionType(value.type, [value.type])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [value])
+
+
+@_intrinsic
+def rint(_: Any, vector: Any) -> Any:
+    """Round every lane to the nearest whole number."""
+    return vector(vector), lambda context, builder, _, args: _rint(builder, vector, args[0])
+
+
+@_intrinsic
+def as_float32_bits(_: Any, vector: Any) -> Any:
+    """Read int32 lanes as the bit patterns of float32 ones."""
+    result = _VectorType(types.float32, vector.count)
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(args[0], context.get_value_type(result))
+
+    return result(vector), build
+
+
+@_intrinsic
+def last(_: Any, vector: Any) -> Any:
+    """The last lane."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.extract_element(args[0], _INT32(vector.count - 1))
+
+    return vector.element(vector), build
+
+
+@_intrinsic
+def with_last(_: Any, vector: Any, scalar: Any) -> Any:
+    """The vector with its last lane replaced."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.insert_element(args[0], args[1], _INT32(vector.count - 1))
+
+    return vector(vector, vector.element), build
+
+
+def _where_lane(comparison: str) -> Callable[..., Any]:
+    def definition(_: Any, lane: Any, chosen: Any, other: Any) -> Any:
+        vector = chosen if isinstance(chosen, _VectorType) else other
+        numbers = _VectorType(types.int32, vector.count)
+
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            each = context.get_value_type(numbers)(list(range(vector.count)))
+            bound = _broadcast(context, builder, args[0], lane, numbers)
+            return builder.select(
+                builder.icmp_signed(comparison, each, bound),
+                _broadcast(context, builder, args[1], chosen, vector),
+                _broadcast(context, builder, args[2], other, vector),
+            )
+
+        return vector(lane, chosen, other), build
+
+    return _intrinsic(definition)
+
+
+# `(lane, chosen, other)`: take `chosen` at (or below) that lane, and `other` elsewhere.
+where_lane_is = _where_lane("==")
+where_lane_below = _where_lane("<")
+
+
+@_intrinsic
+def any_nonzero(_: Any, vector: Any) -> Any:
+    """Whether an integer vector has a lane that is not zero."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = ir.IntType(vector.count)
+        nonzero = builder.icmp_signed("!=", args[0], args[0].type(None))
+        return builder.icmp_unsigned("!=", builder.bitcast(nonzero, bits), bits(0))
+
+    return types.boolean(vector), build
+
+
+@_intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start loading `array[index]` into the cache."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+
+    return types.void(array, index), build
+
+
+@_intrinsic
+def fetch_add(_: Any, array: Any, index: Any, amount: Any) -> Any:
+    """Add to `array[index]` atomically, and return its old value."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        address = _address(context, builder, signature, args)
+        return builder.atomic_rmw("add", address, args[2], "monotonic")
+
+    return array.dtype(array, index, array.dtype), build

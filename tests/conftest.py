@@ -1,0 +1,32 @@
+import os
+from pathlib import Path
+
+import pytest
+from distributed import Client, LocalCluster
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data_dir():
+    """The folder of real data sets. Only a user's machine may lack it."""
+    if "DISTMARGIN_DATA" not in os.environ:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("DISTMARGIN_DATA is not set")
+    return Path(os.environ["DISTMARGIN_DATA"])
+
+
+@pytest.fixture(scope="session")
+def cluster():
+    with LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+    ) as running:
+        yield running
+
+
+@pytest.fixture
+def client(cluster):
+    """The default client of two worker processes, for one test only."""
+    with Client(cluster) as connected:
+        yield connected
