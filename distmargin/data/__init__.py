@@ -1,0 +1,1 @@
+"""From the containers that users hold to the coded rows that algorithms read."""

@@ -1,0 +1,94 @@
+"""Turning one rank's partitions into coded rows, under a schema that all ranks agree on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.exact import MAX_ROWS, to_fixed_point
+from distmargin.data import columns
+from distmargin.data.agreement import agree_on_schema
+from distmargin.data.part import Part, unpack
+from distmargin.data.schema import Schema
+from distmargin.data.table import Table
+
+
+@dataclass(frozen=True)
+class Shard:
+    """One rank's rows, which may be none. Rows of weight zero are gone."""
+
+    schema: Schema
+    tables: list[Table]
+    labels: Array  # int32 positions in `schema.classes`
+    weights: Array  # float64 sample weights, without class weights
+    total_rows: int  # on all ranks
+
+
+def load_shard(
+    parts: Sequence[Part],
+    collective: Collective,
+    categorical_features: Any = None,
+    schema: Schema | None = None,
+    role: str = "training",
+) -> Shard:
+    """Code partitions under `schema`, or under a new one. Every rank must call this."""
+    unpacked = [each for each in map(unpack, parts) if len(each[2])]
+    matrices, labels, weights = ([each[field] for each in unpacked] for field in range(3))
+    total_rows = collective.count(sum(map(len, weights)))
+    if total_rows == 0:
+        raise ValueError(
+            f"The {role} data has 0 samples, or all its sample weights are zero. "
+            "Pass at least one row of positive weight."
+        )
+    if total_rows > MAX_ROWS:
+        raise ValueError(f"{total_rows:,} rows exceed the limit of {MAX_ROWS:,}. Use a sample.")
+    for column in labels:
+        if missing := int(pd.isna(column).sum()):
+            raise ValueError(
+                f"y is missing (NaN or None) in {missing} or more {role} rows. "
+                "Drop those rows, or label them."
+            )
+    if schema is None:
+        schema = agree_on_schema(matrices, labels, categorical_features, collective)
+    return Shard(
+        schema,
+        [schema.table(schema.align(matrix)) for matrix in matrices],
+        np.concatenate([np.empty(0, np.int32), *(_encode_labels(y, schema, role) for y in labels)]),
+        np.concatenate([np.empty(0), *weights]),
+        total_rows,
+    )
+
+
+def _encode_labels(labels: Any, schema: Schema, role: str) -> Array:
+    codes = columns.encode(labels, schema.classes, "y")
+    if codes.min() < 0:
+        raise ValueError(
+            f"The {role} data has the label {np.asarray(labels, object)[codes.argmin()]!r}, which "
+            "is not among the model's classes. Drop those rows, or train a new model with them."
+        )
+    return codes
+
+
+def class_weights(shard: Shard, class_weight: Any, collective: Collective) -> Array:
+    """The factor on each class's sample weights. Every rank must call this."""
+    classes = shard.schema.classes.tolist()
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, Mapping):
+        unknown = [label for label in class_weight if label not in classes]
+        # A fold of a cross-validation may lack a class; only a likely typo is refused.
+        if unknown and any(label not in class_weight for label in classes):
+            raise ValueError(f"class_weight names {unknown}, but the classes are {classes[:20]}.")
+        factors = np.array([class_weight.get(label, 1.0) for label in classes], np.float64)
+        if not (np.isfinite(factors).all() and factors.min() >= 0 and factors.any()):
+            raise ValueError("class_weight must be finite, not negative, and not all zero.")
+        return factors
+    integers, _ = to_fixed_point(shard.weights, shard.total_rows, collective)
+    local = np.zeros(len(classes), np.int64)
+    np.add.at(local, shard.labels, integers)
+    totals = np.maximum(collective.allreduce(local), 1)
+    return np.asarray(totals.sum() / len(classes) / totals)
