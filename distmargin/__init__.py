@@ -1,1 +1,41 @@
 """Multi-class margin classifiers on a laptop or a cluster."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from distmargin._version import __version__
+
+if TYPE_CHECKING:
+    from distmargin.estimators.boosters import (
+        AdaBoostMEClassifier,
+        AdaBoostMHClassifier,
+        AdaBoostMLClassifier,
+        GentleBoostClassifier,
+        MarginBoostClassifier,
+    )
+    from distmargin.estimators.loading import load
+
+__all__ = [
+    "AdaBoostMEClassifier",
+    "AdaBoostMHClassifier",
+    "AdaBoostMLClassifier",
+    "GentleBoostClassifier",
+    "MarginBoostClassifier",
+    "__version__",
+    "load",
+]
+
+# Imported on first use, because every `dask` command imports this package for `dask submit`.
+_SOURCES = ("distmargin.estimators.loading", "distmargin.estimators.boosters")
+
+
+def __getattr__(name: str) -> Any:
+    if name in __all__:
+        for module in map(importlib.import_module, _SOURCES):
+            if hasattr(module, name):
+                return getattr(module, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

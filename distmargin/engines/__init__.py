@@ -1,0 +1,1 @@
+"""Engines place partitions and connect ranks; one supervisor drives them all."""

@@ -1,0 +1,1 @@
+"""The Dask engine. Only `engine` and `rank` import `distributed`."""

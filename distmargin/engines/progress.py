@@ -1,0 +1,59 @@
+"""Showing a fit's progress: a bar on a terminal, and plain lines in a log."""
+
+import sys
+from typing import Self
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
+from rich.progress import Progress as Bar
+
+from distmargin.engines.supervisor import Progress
+
+_QUIET_SECONDS = 5.0  # a shorter fit needs no display
+_SECONDS_BETWEEN_LINES = 5.0
+
+
+class ProgressDisplay:
+    """A callback that writes to standard error. `verbose=None` shows only long fits."""
+
+    def __init__(self, title: str, max_rounds: int, verbose: bool | int | None) -> None:
+        self._title = title
+        self._max_rounds = max_rounds
+        self._verbose = verbose
+        self._next_line = _QUIET_SECONDS if verbose is None else 0.0
+        self._bar: Bar | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        if self._bar is not None:
+            self._bar.stop()
+
+    def __call__(self, progress: Progress) -> None:
+        if progress.seconds < self._next_line or not (self._verbose or self._verbose is None):
+            return
+        figures = [f"{name} {value:.4g}" for name, value in progress.metrics.items()]
+        summary = ", ".join([*figures, f"{progress.seconds:.1f} s"])
+        if sys.stderr.isatty():
+            bar = self._bar or self._start_bar()
+            bar.update(bar.task_ids[0], completed=progress.round, description=summary)
+            return
+        line = f"{self._title} round {progress.round}/{self._max_rounds}: {summary}"
+        print(line, file=sys.stderr, flush=True)
+        if self._verbose is None:
+            self._next_line = progress.seconds + _SECONDS_BETWEEN_LINES
+
+    def _start_bar(self) -> Bar:
+        self._bar = Bar(
+            TextColumn(self._title),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TextColumn("{task.description}"),
+            console=Console(stderr=True),
+            transient=True,
+            redirect_stdout=False,
+        )
+        self._bar.add_task("", total=self._max_rounds)
+        self._bar.start()
+        return self._bar

@@ -1,0 +1,27 @@
+"""Opening a saved model."""
+
+import importlib
+from typing import Any
+
+from distmargin import model_file
+
+# The only classes that a file can name. Modules are imported on demand, since some need extras.
+_MODULES = {
+    "AdaBoostMEClassifier": "distmargin",
+    "AdaBoostMHClassifier": "distmargin",
+    "AdaBoostMLClassifier": "distmargin",
+    "GentleBoostClassifier": "distmargin",
+    "MarginBoostClassifier": "distmargin",
+}
+
+
+def load(path: model_file.PathLike) -> Any:
+    """Read a model that `save` wrote, from any fsspec path. No code in the file is run.
+
+    Raises `ValueError` if the file is damaged or comes from a newer format.
+    """
+    with model_file.read(path) as file:
+        name = file.header["estimator"]
+        if name in _MODULES:
+            return getattr(importlib.import_module(_MODULES[name]), name)._load(file)
+    raise ValueError(f"{path} holds a {name}, which this version lacks. Upgrade distmargin.")

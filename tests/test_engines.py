@@ -1,0 +1,187 @@
+"""The collective and the engines, driven by small programs of their own."""
+
+import gc
+import os
+import signal
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster
+from distributed.security import Security
+
+from distmargin.data.part import Part, RankData
+from distmargin.engines.base import WorkerLostError
+from distmargin.engines.choice import engine_for
+from distmargin.engines.local import LocalEngine
+
+
+def rows(n_chunks=6):
+    return Part(da.arange(120.0, chunks=120 // n_chunks)[:, None], da.zeros(120, chunks=50))
+
+
+def run(engine, program):
+    return list(engine.attempt(program))
+
+
+def local(size):
+    return LocalEngine([RankData([])] * size)
+
+
+def exercise():
+    def program(data, collective, threads):
+        rank, size = collective.rank, collective.size
+        for length in (0, 3, 50_000, 2_000_000):
+            summed = collective.allreduce(np.arange(length) * (rank + 1))
+            assert np.array_equal(summed, np.arange(length) * size * (size + 1) // 2)
+        assert collective.max(rank) == size - 1
+        assert collective.allgather_json({"r": rank}) == [{"r": r} for r in range(size)]
+        assert collective.broadcast(np.array([rank]), root=size - 1)[0] == size - 1
+        received = collective.all_to_all([[np.full((peer, 2), rank)] for peer in range(size)])
+        assert [each.tolist() for (each,) in received] == [[[r, r]] * rank for r in range(size)]
+        yield size
+        yield collective.count(int(sum(part.features.sum() for part in data.training)))
+
+    return program
+
+
+def endless(on_round=lambda rank, number: None):
+    def program(data, collective, threads):
+        for number in range(10**9):
+            on_round(collective.rank, number)
+            collective.count(1)
+            time.sleep(0.005)
+            yield number
+
+    return program
+
+
+def fail_on_last_rank():
+    def on_round(rank, number):
+        if (rank, number) == (1, 3):
+            raise KeyError("the real cause")
+
+    return endless(on_round)
+
+
+def assert_nothing_left(client):
+    def leftovers(dask_worker):
+        gc.collect()
+        return len(dask_worker.plugins["distmargin"]._inboxes) + len(dask_worker.state.tasks)
+
+    deadline = time.monotonic() + 30
+    gc.collect()
+    while any(client.run(leftovers).values()):
+        assert time.monotonic() < deadline, client.run(leftovers)
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 5])
+def test_collective_in_process(size):
+    assert run(local(size), exercise()) == [size, 0]
+
+
+def test_large_sums_cost_each_rank_at_most_twice_the_array():
+    def program(data, collective, threads):
+        collective.allreduce(np.ones(100_000))
+        yield collective.bytes_sent
+
+    assert run(local(16), program)[0] <= 2 * 800_000
+
+
+def test_local_failure_shows_its_cause_and_leaves_no_thread():
+    before = set(threading.enumerate())
+    with pytest.raises(KeyError, match="the real cause"):
+        run(local(3), fail_on_last_rank())
+    assert set(threading.enumerate()) <= before
+
+
+def test_collective_on_dask(client):
+    assert run(engine_for(rows(), None, None), exercise()) == [2, sum(range(120))]
+    assert_nothing_left(client)
+
+
+def test_every_event_reaches_the_driver_once_and_in_order(client):
+    def program(data, collective, threads):
+        for number in range(700):
+            time.sleep(0.001)
+            yield number
+
+    assert run(engine_for(rows(), None, None), program) == list(range(700))
+
+
+def test_dask_failure_shows_its_cause_and_the_next_fit_works(client):
+    with pytest.raises(KeyError, match="the real cause"):
+        run(engine_for(rows(), None, None), fail_on_last_rank())
+    assert run(engine_for(rows(), None, None), exercise())[0] == 2
+
+
+@pytest.mark.parametrize("n_chunks", [1, 6])
+def test_leaving_early_stops_the_ranks(client, n_chunks):
+    events = engine_for(rows(n_chunks), None, None).attempt(endless())
+    assert next(events) == 0
+    events.close()
+    assert_nothing_left(client)
+
+
+def test_fits_at_once_and_inside_tasks_do_not_deadlock(client):
+    program, data = exercise(), rows()
+
+    def fit(_=None):
+        from distmargin.engines.choice import engine_for
+
+        return list(engine_for(data, None, None).attempt(program))[1]
+
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(fit, range(3))) == [sum(range(120))] * 3
+    assert client.gather(client.map(fit, range(3))) == [sum(range(120))] * 3
+
+
+@pytest.mark.parametrize("victim", [0, 1])
+def test_a_killed_worker_ends_the_fit_with_its_address(victim):
+    def on_round(rank, number):
+        if (rank, number) == (victim, 3):
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:
+        address = sorted(client.nthreads())[victim]
+        with pytest.raises(WorkerLostError, match=address):
+            run(engine_for(rows(), None, None), endless(on_round))
+
+
+@pytest.mark.parametrize("protocol", ["inproc://", "tls://"])
+def test_in_process_workers_and_tls_need_no_new_port(protocol):
+    def listening():
+        return {
+            each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"
+        }
+
+    def program(data, collective, threads):
+        yield from exercise()(data, collective, threads)
+        yield listening()
+
+    tls = {"security": Security.temporary(), "host": "127.0.0.1"} if protocol == "tls://" else {}
+    options = {"processes": False, "protocol": protocol, "dashboard_address": "127.0.0.1:0", **tls}
+    with LocalCluster(n_workers=2, **options) as cluster, Client(cluster):
+        before = listening()
+        assert run(engine_for(rows(), None, None), program) == [2, sum(range(120)), before]
+
+
+def test_a_worker_with_another_version_is_named(client):
+    def set_version(version):
+        import distmargin._version as module
+
+        previous, module.__version__ = module.__version__, version
+        return previous
+
+    address = max(client.nthreads())
+    previous = client.run(set_version, "0.0", workers=[address])[address]
+    try:
+        with pytest.raises(RuntimeError, match=f"{address} has distmargin 0.0"):
+            run(engine_for(rows(), None, None), exercise())
+    finally:
+        client.run(set_version, previous, workers=[address])
