@@ -43,6 +43,8 @@ class DaskEngine:
                 self._client.cancel(tasks)
 
     def _start(self, program: Program) -> tuple[Group, list[Any]]:
+        training: list[Any]
+        evaluation: list[Any]
         # Held until the wait is over, because delayed partitions do not keep futures alive.
         held = [whole and persist_for_counting(whole) for whole in self._data]
         training, evaluation = (

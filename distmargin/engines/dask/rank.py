@@ -49,7 +49,7 @@ class _Inbox:
         return list(self.events.copy().items())
 
 
-class RankPlugin(distributed.WorkerPlugin):
+class RankPlugin(distributed.WorkerPlugin):  # type: ignore[misc]
     name = "distmargin"
     idempotent = True
 
@@ -152,7 +152,7 @@ def run_rank(
     training: Sequence[Part],
     evaluation: Sequence[Part] | None,
 ) -> tuple[list[Any], Any]:
-    """One rank's task. Returns the events that the driver has not confirmed, and any error, pickled."""
+    """One rank's task. Returns its unconfirmed events, and its pickled error if it failed."""
     worker = distributed.get_worker()
     # Give the thread's slot back, or two fits could each hold a slot that the other waits for.
     distributed.secede()
