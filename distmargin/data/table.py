@@ -35,6 +35,10 @@ class Table(ABC):
     def dense(self, start: int, stop: int) -> Array:
         """Rows as a float64 matrix, which may be a view."""
 
+    @abstractmethod
+    def take(self, rows: Array) -> "Table":
+        """A copy of some rows."""
+
     @property
     def cells_per_row(self) -> int:
         return self.n_features
@@ -58,6 +62,9 @@ class DenseTable(Table):
     def dense(self, start: int, stop: int) -> Array:
         return np.asarray(self._matrix[start:stop], np.float64)
 
+    def take(self, rows: Array) -> Table:
+        return DenseTable(self._matrix[rows])
+
 
 class ColumnTable(Table):
     def __init__(self, columns: Sequence[Array]) -> None:
@@ -66,6 +73,9 @@ class ColumnTable(Table):
 
     def dense(self, start: int, stop: int) -> Array:
         return np.array([column[start:stop] for column in self._columns], np.float64).T
+
+    def take(self, rows: Array) -> Table:
+        return ColumnTable([column[rows] for column in self._columns])
 
 
 class SparseTable(Table):
@@ -87,6 +97,9 @@ class SparseTable(Table):
 
     def dense(self, start: int, stop: int) -> Array:
         return np.asarray(self.matrix[start:stop].toarray(), np.float64)
+
+    def take(self, rows: Array) -> Table:
+        return SparseTable(self.matrix[rows], {})
 
     def entries(self, start: int, stop: int) -> Entries:
         block = self.matrix[start:stop].astype(np.float64)
@@ -119,6 +132,13 @@ def chunks_of(tables: Sequence[Table]) -> list[Chunk]:
             chunks.append(Chunk(table, start, stop, slice(offset + start, offset + stop)))
         offset += table.n_rows
     return chunks
+
+
+def take_rows(tables: Sequence[Table], rows: Array) -> list[Table]:
+    """Copy rows, given by their rising positions among the rows of all the tables."""
+    offsets = np.cumsum([0, *(table.n_rows for table in tables)])
+    cuts = np.searchsorted(rows, offsets)
+    return [table.take(rows[cuts[i] : cuts[i + 1]] - offsets[i]) for i, table in enumerate(tables)]
 
 
 @kernel
