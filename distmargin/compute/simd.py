@@ -100,6 +100,10 @@ def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
 
 
+def _larger_integer(builder: Any, a: Any, b: Any) -> Any:
+    return builder.select(builder.icmp_signed(">", a, b), a, b)
+
+
 def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
@@ -131,7 +135,7 @@ _overload((operator.add, operator.iadd), _lanewise(ir.IRBuilder.fadd, ir.IRBuild
 _overload((operator.sub, operator.isub), _lanewise(ir.IRBuilder.fsub, ir.IRBuilder.sub))
 _overload((operator.mul, operator.imul), _lanewise(ir.IRBuilder.fmul, ir.IRBuilder.mul))
 _overload((operator.truediv,), _lanewise(ir.IRBuilder.fdiv))
-maximum = _lanewise(_larger)
+maximum = _lanewise(_larger, _larger_integer)
 minimum = _lanewise(_smaller)
 
 

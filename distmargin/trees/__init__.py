@@ -1,0 +1,1 @@
+"""Distributed histogram trees: binning, histograms, splitting, growing and prediction."""

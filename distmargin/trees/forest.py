@@ -1,0 +1,208 @@
+"""Fitted trees, their predictions and their saved form."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute.threads import Threads
+from distmargin.data.schema import Schema
+from distmargin.data.table import SparseTable, Table
+from distmargin.model_file import ModelFile, require
+from distmargin.trees import routing
+from distmargin.trees.binning import MAX_BINS, Bins
+from distmargin.trees.layout import Layout, plain_layout
+from distmargin.trees.rows import Rows, bin_rows
+
+_BLOCK_ROWS = 16384  # whose bins and scores stay in the cache while every tree visits them
+
+
+class Shape(NamedTuple):
+    """A tree without leaf values. Its splits are in the order in which they were chosen."""
+
+    splits: Array  # of routing.SPLIT
+    categories: Array  # uint64 (categorical splits, 4): the bins that go left
+    gains: Array
+
+
+class Tree(NamedTuple):
+    """Leaf i adds `values[i]` to the scores from class `classes[i]` on: to one class, or to all."""
+
+    shape: Shape
+    values: Array  # float64 (leaves, 1) or float32 (leaves, classes)
+    classes: Array  # int16
+
+
+def find_leaves(
+    shape: Shape, layout: Layout, rows: Rows, members: Array, leaves: Array, threads: Threads
+) -> None:
+    """Set `leaves[row]` for each member."""
+    routes = routing.compile_routes(layout, shape.splits, shape.categories)
+    threads.over_rows(
+        lambda start, stop: routing.find_leaves(
+            layout.features, rows, routes, members[start:stop], routing.make_walkers(), leaves
+        ),
+        len(members),
+        cost=4,
+    )
+
+
+@dataclass(frozen=True)
+class Forest:
+    """Trees laid end to end. Tree t has the splits from `starts[t]`, and one more leaf."""
+
+    bins: Bins
+    n_classes: int
+    starts: Array
+    splits: Array
+    categories: Array
+    values: Array
+    classes: Array
+
+    @classmethod
+    def of(cls, trees: Sequence[Tree], bins: Bins, n_classes: int) -> "Forest":
+        def join(arrays: list[Array], dtype: Any, *shape: int) -> Array:
+            if not arrays:
+                return np.empty((0, *shape), dtype)
+            return np.concatenate(arrays)
+
+        return cls(
+            bins,
+            n_classes,
+            np.cumsum([0, *(len(tree.shape.splits) for tree in trees)]),
+            join([tree.shape.splits.view(np.uint8) for tree in trees], np.uint8).view(
+                routing.SPLIT
+            ),
+            join([tree.shape.categories for tree in trees], np.uint64, 4),
+            join([tree.values for tree in trees], np.float64, 1),
+            join([tree.classes for tree in trees], np.int16),
+        )
+
+    def trees(self) -> list[Tree]:
+        """The inverse of `of`, except that the gains are gone."""
+        is_categorical = self.bins.categorical[self.splits["feature"]]
+        set_starts = np.append(0, np.cumsum(is_categorical))[self.starts]
+        trees = []
+        for tree in range(len(self.starts) - 1):
+            start, stop = self.starts[tree : tree + 2]
+            sets = self.categories[set_starts[tree] : set_starts[tree + 1]]
+            leaves = slice(start + tree, stop + tree + 1)
+            shape = Shape(self.splits[start:stop], sets, np.zeros(stop - start))
+            trees.append(Tree(shape, self.values[leaves], self.classes[leaves]))
+        return trees
+
+    def first(self, n_trees: int) -> "Forest":
+        return Forest.of(self.trees()[:n_trees], self.bins, self.n_classes)
+
+    def scores(self, table: Table, threads: Threads) -> Array:
+        return next(self.staged_scores(table, [len(self.starts) - 1], threads))
+
+    def staged_scores(self, table: Table, ends: Sequence[int], threads: Threads) -> Iterator[Array]:
+        """Yield one array, again and again, holding the scores of the trees before each end."""
+        layout, routes = self._for_sparse if isinstance(table, SparseTable) else self._for_dense
+        scores = np.zeros((table.n_rows, self.n_classes))
+        rows = bin_rows([table], self.bins, layout, threads)
+        for trees in itertools.pairwise([0, *ends]):
+            self._add(layout, routes, range(*trees), rows, scores, threads)
+            yield scores
+
+    def add_scores(self, layout: Layout, rows: Rows, scores: Array, threads: Threads) -> None:
+        """Add the trees' values to the scores of rows that are already binned."""
+        routes = routing.compile_routes(layout, self.splits, self.categories)
+        self._add(layout, routes, range(len(self.starts) - 1), rows, scores, threads)
+
+    def _add(
+        self,
+        layout: Layout,
+        routes: Array,
+        trees: range,
+        rows: Rows,
+        scores: Array,
+        threads: Threads,
+    ) -> None:
+        def add(start: int, stop: int) -> None:
+            walkers = routing.make_walkers()
+            for first in range(start, stop, _BLOCK_ROWS):
+                members = np.arange(first, min(first + _BLOCK_ROWS, stop), dtype=np.uint32)
+                routing.add_scores(
+                    layout.features,
+                    rows,
+                    routes,
+                    self.starts[trees.start : trees.stop + 1],
+                    self.values[trees.start :],  # each earlier tree has one more leaf than splits
+                    self.classes[trees.start :],
+                    members,
+                    walkers,
+                    scores,
+                )
+
+        threads.over_rows(add, len(scores), cost=4 * len(trees))
+
+    @cached_property
+    def _for_dense(self) -> tuple[Layout, Array]:
+        return self._compile(is_sparse=False)
+
+    @cached_property
+    def _for_sparse(self) -> tuple[Layout, Array]:
+        return self._compile(is_sparse=True)
+
+    def _compile(self, is_sparse: bool) -> tuple[Layout, Array]:
+        used = np.flatnonzero(np.bincount(self.splits["feature"]))
+        layout = plain_layout(self.bins, used, is_sparse)
+        return layout, routing.compile_routes(layout, self.splits, self.categories)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if not name.startswith("_for")}
+
+    def to_arrays(self) -> dict[str, Array]:
+        return {
+            "bin_edges": self.bins.edges,
+            "bin_starts": self.bins.starts,
+            "tree_starts": self.starts,
+            **{f"split_{field}": self.splits[field] for field in routing.SPLIT.names or ()},
+            "split_categories": self.categories,
+            "leaf_values": self.values,
+            "leaf_classes": self.classes,
+        }
+
+    @classmethod
+    def from_file(cls, file: ModelFile, schema: Schema, vector_leaves: bool) -> "Forest":
+        """Read and check every index, because kernels do not."""
+        n_classes, bins = len(schema.classes), _read_bins(file, schema)
+        starts = file.array("tree_starts", np.int64, None)
+        sizes = np.diff(starts)
+        require(starts[0] == 0 and starts.min() >= 0 and (sizes >= 0).all(), "the trees overlap")
+        n_splits, n_leaves = int(starts[-1]), int(starts[-1]) + len(sizes)
+        features = file.array("split_feature", np.int32, n_splits)
+        require(((features >= 0) & (features < schema.n_features)).all(), "a feature is unknown")
+        splits = np.zeros(n_splits, routing.SPLIT)
+        splits["feature"] = features
+        splits["children"] = children = file.array("split_children", np.int32, n_splits, 2)
+        splits["threshold"] = file.array("split_threshold", np.uint8, n_splits)
+        splits["missing_left"] = file.array("split_missing_left", np.bool_, n_splits).view("u1") > 0
+        require((splits["threshold"] <= np.diff(bins.starts)[features]).all(), "a bin is unknown")
+        size = np.repeat(sizes, sizes)[:, None]
+        own = (np.arange(n_splits) - np.repeat(starts[:-1], sizes))[:, None]
+        leads_on = np.where(children < 0, ~children <= size, (own < children) & (children < size))
+        require(leads_on.all(), "a split leads out of its tree")
+
+        n_sets = int(bins.categorical[features].sum())
+        dtype, width = (np.float32, n_classes) if vector_leaves and n_leaves else (np.float64, 1)
+        values = file.array("leaf_values", dtype, n_leaves, width)
+        classes = file.array("leaf_classes", np.int16, n_leaves)
+        require(np.isfinite(values).all(), "a leaf value is not finite")
+        require(((classes >= 0) & (classes <= n_classes - width)).all(), "a class is unknown")
+        categories = file.array("split_categories", np.uint64, n_sets, 4)
+        return cls(bins, n_classes, starts, splits, categories, values, classes)
+
+
+def _read_bins(file: ModelFile, schema: Schema) -> Bins:
+    starts = file.array("bin_starts", np.int64, schema.n_features + 1)
+    counts = np.diff(starts)
+    require(starts[0] == 0 and ((counts >= 0) & (counts < MAX_BINS)).all(), "the bins overlap")
+    categorical = np.isin(np.arange(schema.n_features), list(schema.categories))
+    return Bins(file.array("bin_edges", np.float64, int(starts[-1])), starts, categorical)

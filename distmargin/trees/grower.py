@@ -1,0 +1,247 @@
+"""Exact best-first growth in few exchanges.
+
+A pass expands some nodes, and all their descendants whose gain reaches a threshold. A priority
+queue then chooses the splits among what has been explored; if it reaches nodes that are not yet
+expanded, they start another pass. The threshold is a guess from earlier trees, and affects only
+the time. Within a pass, large nodes are shared by all ranks, which sum their histograms. Small
+ones are handed to one rank, where one thread finishes each.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.threads import Threads
+from distmargin.trees import subtrees
+from distmargin.trees.forest import Shape
+from distmargin.trees.handover import OwnedRows
+from distmargin.trees.layout import Layout
+from distmargin.trees.nodes import NODE, NONE, best_first
+from distmargin.trees.routing import SPLIT
+from distmargin.trees.rows import Rows
+from distmargin.trees.shared import SharedNodes
+from distmargin.trees.splitting import Rules, make_scratch
+
+_SUBTREES_PER_THREAD = 4  # at least, so that uneven ones still balance
+_SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
+_LARGEST_DROP = 16  # of the threshold, between passes that find too few splits
+
+
+@dataclass(frozen=True)
+class Limits:
+    max_leaves: int
+    max_depth: int | None = None
+    min_leaf_weight: float = 0.0
+    l2: float = 0.0
+    feature_fraction: float = 1.0
+
+
+class Grower:
+    """Grows trees on one rank's rows, reusing its memory. Every rank must construct it."""
+
+    def __init__(
+        self, layout: Layout, rows: Rows, lanes: int, collective: Collective, threads: Threads
+    ) -> None:
+        self._layout, self._collective, self._threads = layout, collective, threads
+        local = np.array([len(rows.dense), rows.dense.size + len(rows.slots), threads.count])
+        n_rows, n_cells, self._all_threads = collective.allreduce(local).tolist()
+        self._cells_per_row = n_cells / n_rows + 1
+        self._lanes = lanes
+        is_small = self._additions(len(rows.dense)) <= _SMALL_JOB
+        self._scratches = [
+            make_scratch(layout, lanes) for _ in range(1 if is_small else threads.count)
+        ]
+        self._stacks = [subtrees.make_stack(layout, lanes) for _ in self._scratches]
+        self._shared = SharedNodes(layout, rows, self._scratches, collective, threads)
+        self._owned = OwnedRows(layout, rows, collective, threads)
+        self._nodes = np.zeros(0, NODE)
+
+    def grow(
+        self,
+        statistics: Array,
+        unit: float,
+        members: Array,
+        limits: Limits,
+        key: np.uint64,
+        threshold: float,
+        leaves: Array,
+    ) -> Shape:
+        """Grow a tree on the rows `members`, and set their `leaves`. Every rank must call this.
+
+        `unit` is the real size of the statistics' integer step, and `key` seeds the feature draws.
+        """
+        self._n_rows = self._collective.count(len(members))
+        self._max_splits = max(min(limits.max_leaves, self._n_rows) - 1, 0)
+        self._rules = Rules(
+            min(limits.l2 / unit, 1e100),
+            max(limits.min_leaf_weight / unit, 1.0),
+            unit,
+            min(limits.max_depth or self._max_splits, self._max_splits),
+            float(limits.feature_fraction),
+        )
+        self._shared.start(statistics, members, self._rules)
+        self._owned.start(statistics)
+        self._n_nodes = 0
+        self._reserve(1)
+        self._nodes[0] = (0, key, 0, 0, NONE, 0, self._n_rows, NONE, 0, NONE, 0, 0, False)
+        self._n_nodes = 1
+        chosen = pending = np.zeros(1, np.int32)
+        self._shared.build(self._nodes, pending)
+        if not self._nodes["gain"][0] > 0:
+            chosen = pending = pending[:0]
+        while len(pending):
+            self._explore(pending, threshold)
+            chosen = best_first(self._nodes[: self._n_nodes], self._max_splits)
+            pending = chosen[self._nodes["left"][chosen] == NONE]
+            if len(pending):
+                threshold = self._next_threshold(chosen, pending)
+                pending = pending[self._nodes["gain"][pending] >= threshold]
+        return self._finish(chosen, leaves)
+
+    def _next_threshold(self, chosen: Array, pending: Array) -> float:
+        gains = self._nodes["gain"]
+        if len(chosen) == self._max_splits:
+            return float(gains[chosen].min())  # more exploring can only raise the weakest gain
+        # The number of splits tends to grow in inverse proportion to the threshold.
+        explored = len(chosen) - len(pending)
+        return float(gains[pending].max() * max(explored / self._max_splits, 1 / _LARGEST_DROP))
+
+    def _explore(self, pending: Array, threshold: float) -> None:
+        is_shared = self._nodes["owner"][pending] == NONE
+        small = self._explore_shared(pending[is_shared], threshold)
+        if len(small):
+            self._owned.hand_over(self._nodes, small, self._shared)
+        roots = np.concatenate([small, pending[~is_shared]])
+        if len(roots):
+            self._explore_owned(roots, threshold)
+        self._nodes["histogram"][roots] = NONE
+        self._shared.forget_histograms()
+
+    def _explore_shared(self, level: Array, threshold: float) -> Array:
+        """Expand large nodes level by level, and return the small ones that this reaches."""
+        shared, small = self._shared, level[:0]
+        budget = self._n_nodes + 2 * self._max_splits
+        while len(level):
+            self._reserve(2 * len(level))
+            nodes = self._nodes
+            is_small = self._is_small(nodes["n_rows"][level])
+            small, level = np.append(small, level[is_small]), level[~is_small]
+            level = level[np.argsort(-nodes["gain"][level], kind="stable")]
+            # What does not fit is left to a later pass.
+            needs = np.cumsum(1 + (nodes["histogram"][level] == NONE))
+            fits = (needs <= shared.room) & (np.arange(len(level)) < shared.capacity // 2)
+            fits &= self._n_nodes < budget
+            shared.release(nodes, level[~fits])
+            level = level[fits]
+            if not len(level):
+                break
+            if len(bare := level[nodes["histogram"][level] == NONE]):
+                shared.build(nodes, bare)
+            shared.split(nodes, level, self._n_nodes)
+            children = np.arange(self._n_nodes, self._n_nodes + 2 * len(level), dtype=np.int32)
+            self._n_nodes += len(children)
+            gains = nodes["gain"][children]
+            passes = (gains > 0) & (gains >= threshold)
+            shared.release(nodes, children[~passes])
+            level = children[passes]
+        return small
+
+    def _additions(self, n_rows: Any) -> Any:
+        return n_rows * (self._cells_per_row * max(1, self._lanes // 8))
+
+    def _is_small(self, n_rows: Array) -> Array:
+        """Whether moving these nodes' rows costs less than summing their subtrees' histograms."""
+        n_splits = np.maximum(n_rows * (self._max_splits / self._n_rows), 1)
+        row_bytes = n_rows * (self._cells_per_row + 4 * self._lanes)
+        is_cheaper = row_bytes <= n_splits * (len(self._layout.slots) * 8 * self._lanes)
+        is_balanced = n_rows <= self._n_rows / (_SUBTREES_PER_THREAD * self._all_threads)
+        return np.asarray(is_cheaper & (is_balanced | (self._additions(n_rows) <= _SMALL_JOB)))
+
+    def _explore_owned(self, roots: Array, threshold: float) -> None:
+        # A threshold far too low may explore twice the splits that the tree can take, but no more.
+        allowance = 4 * self._max_splits
+        self._reserve(allowance)
+        nodes, owned, first = self._nodes[: self._n_nodes + allowance], self._owned, self._n_nodes
+        mine = roots[nodes["owner"][roots] == self._collective.rank]
+        mine = mine[np.argsort(-nodes["n_rows"][mine], kind="stable")]
+        counters = np.array([0, first])
+        self._threads.run(
+            lambda thread: subtrees.grow_subtrees(
+                self._layout,
+                self._rules,
+                threshold,
+                owned.rows,
+                owned.statistics,
+                owned.order,
+                owned.spare,
+                nodes,
+                mine,
+                self._shared.lists,
+                counters,
+                self._scratches[thread],
+                self._stacks[thread],
+                np.empty(subtrees.MAX_WAITING, np.int32),
+            ),
+            max(1, min(len(self._scratches), len(mine))),
+        )
+        self._n_nodes = min(int(counters[subtrees.NEXT_NODE]), len(nodes))
+        if self._collective.size > 1:
+            self._merge(mine, first)
+
+    def _merge(self, mine: Array, first: int) -> None:
+        """Give every rank the nodes that all ranks have added from `first` on."""
+        added = self._nodes[first : self._n_nodes].view(np.uint8).copy()
+        gathered = self._collective.allgather(added, mine, self._nodes["left"][mine])
+        self._n_nodes = first
+        for raw, roots, lefts in gathered:
+            count, shift = len(raw) // NODE.itemsize, self._n_nodes - first
+            self._reserve(count)
+            block = self._nodes[self._n_nodes : self._n_nodes + count]
+            block.view(np.uint8)[:] = raw
+            block["left"] += shift * (block["left"] != NONE)
+            self._nodes["left"][roots] = lefts + shift * (lefts != NONE)
+            self._n_nodes += count
+
+    def _reserve(self, extra: int) -> None:
+        if self._n_nodes + extra > len(self._nodes):
+            grown = np.zeros(2 * (self._n_nodes + extra), NODE)
+            grown[: self._n_nodes] = self._nodes[: self._n_nodes]
+            self._nodes = grown
+
+    def _finish(self, chosen: Array, leaves: Array) -> Shape:
+        nodes = self._nodes
+        children = nodes["left"][chosen, None] + np.arange(2, dtype=np.int32)
+        numbers = np.full(self._n_nodes, NONE, np.int32)
+        numbers[chosen] = np.arange(len(chosen))
+        leaf_nodes = children[numbers[children] == NONE] if len(chosen) else np.zeros(1, np.int32)
+        numbers[leaf_nodes] = ~np.arange(len(leaf_nodes))
+
+        self._owned.return_leaves(nodes, leaf_nodes, leaves)
+        for leaf in np.flatnonzero(nodes["owner"][leaf_nodes] == NONE).tolist():
+            for members in self._shared.members(int(leaf_nodes[leaf])):
+                leaves[members] = leaf
+
+        splits = np.zeros(len(chosen), SPLIT)
+        splits["feature"], splits["children"] = nodes["feature"][chosen], numbers[children]
+        is_categorical = self._layout.features["categorical"][splits["feature"]]
+        for field in ("threshold", "missing_left"):
+            splits[field] = nodes[field][chosen] * ~is_categorical
+        return Shape(splits, nodes["categories"][chosen[is_categorical]], nodes["gain"][chosen])
+
+
+class ThresholdGuess:
+    """Predicts the weakest gain of the next tree in a series, a little on the low side."""
+
+    def __init__(self) -> None:
+        self.value = math.inf
+        self._previous = 0.0
+
+    def update(self, shape: Shape, limits: Limits) -> None:
+        is_full = len(shape.gains) == limits.max_leaves - 1
+        weakest = float(shape.gains.min()) if is_full else 0.0
+        trend = weakest / self._previous if self._previous else 0.8
+        self.value, self._previous = 0.92 * weakest * min(max(trend, 0.7), 1.0), weakest

@@ -1,0 +1,154 @@
+"""Integer histograms, stored as lists of their occupied slots.
+
+A slot's sum is an int64 vector. Its last lane is the weight (or curvature) that divides a node's
+score, and the other lanes are the sums that the score squares. A row's statistic is either
+
+* an integer vector of the same lanes, or
+* one int64 that packs a weight and a class, and adds to that class's lane alone.
+
+Rows are added to one table with a place for every slot, which stays in the cache. It is then
+drained into a list, which leaves it zero again. A child can occupy only its parent's slots, so
+all work on a small node is in proportion to the node.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import extending, types
+
+from distmargin._types import Array
+from distmargin.compute import simd
+from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.compute.simd import Vector
+from distmargin.compute.threads import Threads
+from distmargin.trees.layout import TOTAL_SLOT, Layout
+from distmargin.trees.rows import Rows
+
+CLASS_BITS = 10
+
+
+class Lists(NamedTuple):
+    """Room for many histograms. Each is a range of entries that starts with the node's total."""
+
+    slots: Array
+    sums: Array
+
+
+def make_lists(capacity: int, lanes: int) -> Lists:
+    return Lists(np.zeros(capacity, np.uint32), simd.zeros(capacity, np.int64, lanes))
+
+
+def read_statistic(statistics: Array, row: Any) -> Any:
+    raise NotImplementedError("only kernels call this")
+
+
+def add_statistic(table: Array, slot: Any, statistic: Any) -> None:
+    raise NotImplementedError("only kernels call this")
+
+
+def _complete(statistics: Array, sums: Vector) -> Vector:
+    raise NotImplementedError("only kernels call this")
+
+
+_INLINE = {"jit_options": {"forceinline": True, "_nrt": False}, "strict": False}
+
+
+@extending.overload(read_statistic, **_INLINE)  # type: ignore[untyped-decorator]
+def _read_statistic(statistics: Any, row: Any) -> Any:
+    if statistics.dtype == types.int64:
+        return lambda statistics, row: statistics[row]
+    return lambda statistics, row: simd.convert(simd.load(statistics, row), np.int64)
+
+
+@extending.overload(add_statistic, **_INLINE)  # type: ignore[untyped-decorator]
+def _add_statistic(table: Any, slot: Any, statistic: Any) -> Any:
+    def to_one_lane(table: Any, slot: Any, statistic: Any) -> None:
+        table[slot].lanes[statistic & (2**CLASS_BITS - 1)] += statistic >> CLASS_BITS
+
+    def to_all_lanes(table: Any, slot: Any, statistic: Any) -> None:
+        simd.store(table, slot, simd.load(table, slot) + statistic)
+
+    return to_one_lane if statistic == types.int64 else to_all_lanes
+
+
+@extending.overload(_complete, **_INLINE)  # type: ignore[untyped-decorator]
+def _complete_sums(statistics: Any, sums: Any) -> Any:
+    if statistics.dtype == types.int64:
+        return lambda statistics, sums: simd.with_last(sums, simd.total(sums))
+    return lambda statistics, sums: sums
+
+
+@subroutine
+def accumulate(
+    layout: Layout, rows: Rows, statistics: Array, members: Array, table: Array, touched: Array
+) -> None:
+    """Add the rows `members` to the table, and mark the sparse slots that they touch."""
+    column_slots, dense = layout.column_slots, rows.dense
+    for row in members:
+        statistic = read_statistic(statistics, row)
+        add_statistic(table, TOTAL_SLOT, statistic)
+        for column in range(len(column_slots)):
+            add_statistic(table, column_slots[column] + dense[row, column], statistic)
+        if len(rows.starts):
+            for i in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
+                add_statistic(table, rows.slots[i], statistic)
+                touched[rows.slots[i]] = True
+
+
+@subroutine
+def drain(statistics: Array, table: Array, slots: Array, sums: Array) -> None:
+    """Move the table's `slots` to `sums`, entry for entry."""
+    for i in range(len(slots)):
+        simd.store(sums, i, _complete(statistics, simd.load(table, slots[i])))
+        simd.store(table, slots[i], simd.zero(table))
+
+
+@inline
+def list_touched(layout: Layout, touched: Array, slots: Array) -> int:
+    """List the slots that rows may have been added to, for a node whose parent's list is gone."""
+    count = 0
+    for slot in layout.slots:
+        slots[count] = slot
+        count += slot < layout.first_sparse_slot or touched[slot]
+        touched[slot] = False
+    return count
+
+
+@subroutine
+def subtract(lists: Lists, parent: int, size: int, part: Array, child: int) -> tuple[int, int]:
+    """Split the histogram at `parent`, given one child's `part` of each of its entries.
+
+    That child's list is written at `child`, where `part` itself may lie, and its sibling's takes
+    the parent's place. Both lose their empty entries. Returns their sizes in that order.
+    """
+    slots, sums = lists
+    near, far = np.uint64(child), np.uint64(parent)
+    for i in range(size):
+        slot = slots[np.uint64(parent + i)]
+        own = simd.load(part, i)
+        rest = simd.load(sums, parent + i) - own
+        slots[near], slots[far] = slot, slot
+        simd.store(sums, near, own)
+        simd.store(sums, far, rest)
+        near += np.uint64(simd.any_nonzero(own) | (i == 0))
+        far += np.uint64(simd.any_nonzero(rest) | (i == 0))
+    return int(np.int64(near) - child), int(np.int64(far) - parent)
+
+
+def sum_by_leaf(
+    statistics: Array, members: Array, leaves: Array, n_leaves: int, lanes: int, threads: Threads
+) -> Array:
+    """This rank's sums over the members of each leaf, of shape (leaves, lanes)."""
+
+    def sum_rows(start: int, stop: int) -> Array:
+        table = simd.zeros(n_leaves, np.int64, lanes)
+        _sum_by_leaf(statistics, members[start:stop], leaves, table)
+        return table["lanes"]
+
+    return np.asarray(sum(threads.over_rows(sum_rows, len(members))))
+
+
+@kernel
+def _sum_by_leaf(statistics: Array, members: Array, leaves: Array, table: Array) -> None:
+    for row in members:
+        add_statistic(table, np.uint32(leaves[row]), read_statistic(statistics, row))

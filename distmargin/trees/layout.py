@@ -1,0 +1,155 @@
+"""Where each feature's bins are stored in a row, and where they are summed in a histogram.
+
+A feature has a byte column to itself, shares one with features that are never non-zero in the
+same row (a bundle), or lives in the rows' sparse lists. In the last two cases the bin that holds
+zero is implied. Splits always name features, so the layout changes the speed but never a tree.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.kernel import inline, kernel
+from distmargin.trees.binning import Bins, Survey
+
+SPARSE, UNUSED = -1, -2
+TOTAL_SLOT = 0  # every row adds to it
+
+FEATURE = np.dtype(
+    [
+        ("column", np.int32),  # or SPARSE, or UNUSED
+        ("first_slot", np.int32),  # of its bin 0 in a histogram
+        ("first_byte", np.int32),  # of its bin 0 in its column; above 0 only in a bundle
+        ("zero_bin", np.int32),
+        ("missing_bin", np.int32),
+        ("categorical", np.bool_),
+    ],
+    align=True,
+)
+
+_MIN_DENSE_SHARE = 1 / 8  # of non-zero rows; below it, a list entry is cheaper than a column
+_MIN_SPARSE_GROUPS = 8  # fewer columns cost less than every row's list would
+_MAX_BUNDLE_CANDIDATES = 256  # keeps the table of conflicts small
+
+
+class Layout(NamedTuple):
+    features: Array  # of FEATURE
+    column_slots: Array  # the slot of each column's byte 0
+    slots: Array  # all that can hold a sum: the total's, then feature after feature
+    slot_features: Array  # the feature of each slot
+    first_sparse_slot: int
+
+    @property
+    def has_sparse(self) -> bool:
+        return self.first_sparse_slot < len(self.slot_features)
+
+
+def make_layout(bins: Bins, columns: Sequence[Sequence[int]], listed: Sequence[int]) -> Layout:
+    """Store each group of `columns` in one byte, and the `listed` features in sparse lists."""
+    features = np.zeros(len(bins.categorical), FEATURE)
+    features["column"] = UNUSED
+    features["categorical"] = bins.categorical
+    features["missing_bin"] = np.diff(bins.starts) + 1
+    _find_zero_bins(bins.edges, bins.starts, features)
+    widths = features["missing_bin"].astype(np.int64) + 1
+
+    column_slots, next_slot = [], TOTAL_SLOT + 1
+    for column, group in enumerate(map(list, columns)):
+        ends = np.cumsum(widths[group]) + (len(group) > 1)  # byte 0 of a bundle: all are zero
+        features["column"][group] = column
+        features["first_byte"][group] = ends - widths[group]
+        features["first_slot"][group] = next_slot + ends - widths[group]
+        column_slots.append(next_slot)
+        next_slot += int(ends[-1])
+    rest = np.sort(np.asarray(listed, np.int64))
+    features["column"][rest] = SPARSE
+    features["first_slot"][rest] = next_slot + np.cumsum(widths[rest]) - widths[rest]
+
+    used = np.flatnonzero(features["column"] != UNUSED)
+    owners = np.repeat(used, widths[used])
+    own_bins = np.arange(len(owners)) - np.repeat(
+        np.cumsum(widths[used]) - widths[used], widths[used]
+    )
+    slots = features["first_slot"][owners] + own_bins
+    slot_features = np.zeros(next_slot + widths[rest].sum(), np.int32)
+    slot_features[slots] = owners
+    return Layout(
+        features,
+        np.array(column_slots, np.uint32),
+        np.append(TOTAL_SLOT, slots).astype(np.uint32),
+        slot_features,
+        next_slot,
+    )
+
+
+def plain_layout(bins: Bins, features: Array, is_sparse: bool) -> Layout:
+    """A layout of `features` that holds any rows, since it bundles nothing."""
+    if is_sparse and len(features) > _MAX_BUNDLE_CANDIDATES:
+        return make_layout(bins, [], features.tolist())
+    return make_layout(bins, [[feature] for feature in features.tolist()], [])
+
+
+def propose_groups(
+    bins: Bins, facts: Survey, sampled: sparse.csr_array, n_rows: int, collective: Collective
+) -> tuple[list[list[int]], list[int]]:
+    """Arguments for `make_layout`, with bundles that are exclusive at least in the sample.
+
+    Constant features are left out. Every rank must call this.
+    """
+    counts, widths = facts.nonzeros, np.diff(bins.starts) + 2
+    usable = np.flatnonzero((widths > 2) | facts.has_missing)
+    usable = usable[np.argsort(-counts[usable], kind="stable")]
+    candidates = usable[counts[usable] < 0.75 * n_rows][:_MAX_BUNDLE_CANDIDATES]
+    present = (sampled[:, candidates] != 0).astype(np.float32)
+    conflicts = collective.allreduce((present.T @ present).toarray() > 0, "max")
+
+    bundles: list[list[int]] = []
+    for candidate in range(len(candidates)):
+        for bundle in bundles:
+            members = candidates[[*bundle, candidate]]
+            fits = widths[members].sum() < 256 and counts[members].sum() <= n_rows
+            if fits and not conflicts[candidate, bundle].any():
+                bundle.append(candidate)
+                break
+        else:
+            bundles.append([candidate])
+
+    groups = [candidates[bundle].tolist() for bundle in bundles]
+    groups += [[feature] for feature in np.setdiff1d(usable, candidates).tolist()]
+    count_of = counts.tolist()
+    is_dense = [sum(count_of[f] for f in group) >= _MIN_DENSE_SHARE * n_rows for group in groups]
+    if is_dense.count(False) < _MIN_SPARSE_GROUPS:
+        return groups, []
+    return (
+        [group for group, dense in zip(groups, is_dense, strict=True) if dense],
+        [f for group, dense in zip(groups, is_dense, strict=True) if not dense for f in group],
+    )
+
+
+@inline
+def bin_of(value: float, edges: Array, start: int, count: int, categorical: bool) -> int:
+    """The bin of a value, given its feature's `count` edges from `edges[start]`."""
+    if np.isnan(value):
+        return count + 1
+    if count == 0:
+        return 0
+    low, length = np.uint64(start), np.uint64(count)
+    while length > 1:  # a binary search whose only branch is this predictable one
+        half = length >> np.uint64(1)
+        low += half * np.uint64(edges[low + half - np.uint64(1)] < value)
+        length -= half
+    if categorical:
+        return np.int64(low) - start if edges[low] == value else count  # type: ignore[return-value]
+    return np.int64(low) - start + np.int64(edges[low] < value)  # type: ignore[return-value]
+
+
+@kernel
+def _find_zero_bins(edges: Array, starts: Array, features: Array) -> None:
+    for index in range(len(features)):
+        feature = features[index]
+        count = feature.missing_bin - 1
+        feature.zero_bin = bin_of(0.0, edges, starts[index], count, feature.categorical)

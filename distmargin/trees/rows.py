@@ -1,0 +1,139 @@
+"""Binned rows: one byte per column, and a list of histogram slots for sparse features."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.threads import Threads
+from distmargin.data.table import Chunk, Entries, Table, chunks_of
+from distmargin.trees.binning import Bins
+from distmargin.trees.layout import SPARSE, Layout, bin_of, make_layout
+
+
+class Rows(NamedTuple):
+    dense: Array  # uint8, (rows, columns)
+    starts: Array  # int64, of each row's list and their end; empty if no feature is sparse
+    slots: Array  # uint32, rising within a row
+
+
+def bin_rows(tables: Sequence[Table], bins: Bins, layout: Layout, threads: Threads) -> Rows:
+    """Bin rows under a layout without bundles."""
+    return _bin(chunks_of(tables), bins, layout, threads)[0]
+
+
+def bin_and_bundle(
+    tables: Sequence[Table],
+    bins: Bins,
+    groups: tuple[list[list[int]], list[int]],
+    collective: Collective,
+    threads: Threads,
+) -> tuple[Rows, Layout]:
+    """Bin rows, verifying the proposed bundles on all of them. Every rank must call this."""
+    columns, listed = groups
+    while True:
+        layout = make_layout(bins, columns, listed)
+        rows, clashes = _bin(chunks_of(tables), bins, layout, threads)
+        evicted = set(np.flatnonzero(collective.allreduce(clashes, "max")).tolist())
+        if not evicted:
+            return rows, layout
+        # Every clash evicts the later feature, so the second pass finds none.
+        columns = [[f for f in group if f not in evicted] for group in columns]
+        listed = [*listed, *evicted]
+
+
+def _bin(chunks: list[Chunk], bins: Bins, layout: Layout, threads: Threads) -> tuple[Rows, Array]:
+    features = layout.features
+    alone = features[(features["column"] >= 0) & (features["first_byte"] == 0)]
+    zero_row = np.zeros(len(layout.column_slots), np.uint8)
+    zero_row[alone["column"]] = alone["zero_bin"]
+    dense = np.empty((chunks[-1].rows.stop if chunks else 0, len(zero_row)), np.uint8)
+    clashes = np.zeros(len(features), np.bool_)
+
+    def fill(chunk: Chunk) -> Rows:
+        entries = chunk.entries()
+        block = Rows(
+            dense[chunk.rows],
+            np.zeros(len(entries.starts), np.int64),
+            np.empty(len(entries.values), np.uint32),
+        )
+        _bin_entries(entries, bins.edges, bins.starts, features, zero_row, block, clashes)
+        starts = block.starts if layout.has_sparse else block.starts[:0].copy()
+        return Rows(block.dense, starts, block.slots[: block.starts[-1]].copy())
+
+    return Rows(dense, *join_lists(threads.map(fill, chunks), layout.has_sparse)), clashes
+
+
+@kernel
+def _bin_entries(
+    entries: Entries,
+    edges: Array,
+    edge_starts: Array,
+    features: Array,
+    zero_row: Array,
+    out: Rows,
+    clashes: Array,
+) -> None:
+    listed = 0
+    for row in range(len(out.dense)):
+        for column in range(len(zero_row)):
+            out.dense[row, column] = zero_row[column]
+        for i in range(np.uint64(entries.starts[row]), np.uint64(entries.starts[row + 1])):
+            index = np.uint64(entries.features[i])
+            feature = features[index]
+            if feature.column < SPARSE:
+                continue
+            count, start = feature.missing_bin - 1, edge_starts[index]
+            found = bin_of(entries.values[i], edges, start, count, feature.categorical)
+            if feature.column == SPARSE:
+                out.slots[listed] = feature.first_slot + found
+                listed += found != feature.zero_bin
+            elif feature.first_byte == 0:
+                out.dense[row, np.uint64(feature.column)] = found
+            elif found != feature.zero_bin:
+                if out.dense[row, np.uint64(feature.column)]:
+                    clashes[index] = True
+                out.dense[row, np.uint64(feature.column)] = feature.first_byte + found
+        out.starts[row + 1] = listed
+
+
+def join_lists(blocks: Sequence[Rows], has_sparse: bool) -> tuple[Array, Array]:
+    """The `starts` and `slots` of the blocks' rows, one block after another."""
+    if not has_sparse:
+        return np.empty(0, np.int64), np.empty(0, np.uint32)
+    lengths = np.concatenate([[0], *(np.diff(block.starts) for block in blocks)])
+    slots = np.concatenate([np.empty(0, np.uint32), *(block.slots for block in blocks)])
+    return np.cumsum(lengths), slots
+
+
+def take_lists(rows: Rows, chosen: Array) -> tuple[Array, Array]:
+    """The `starts` and `slots` of some rows."""
+    if not len(rows.starts):
+        return rows.starts, rows.slots
+    lengths = rows.starts[chosen + 1] - rows.starts[chosen]
+    starts = np.append(0, np.cumsum(lengths))
+    sources = np.repeat(rows.starts[chosen] - starts[:-1], lengths) + np.arange(starts[-1])
+    return starts, rows.slots[sources]
+
+
+def take(rows: Rows, chosen: Array) -> Rows:
+    return Rows(rows.dense.take(chosen, axis=0), *take_lists(rows, chosen))
+
+
+@inline
+def listed_bin(rows: Rows, row: Any, feature: Any) -> Any:
+    """The bin of a sparse feature in a row."""
+    low, high = rows.starts[row], rows.starts[row + 1]
+    end = high
+    while low < high:
+        middle = (low + high) >> 1
+        if rows.slots[middle] < feature.first_slot:
+            low = middle + 1
+        else:
+            high = middle
+    if low < end and rows.slots[low] - feature.first_slot <= feature.missing_bin:
+        return np.uint8(rows.slots[low] - feature.first_slot)
+    return np.uint8(feature.zero_bin)

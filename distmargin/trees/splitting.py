@@ -1,0 +1,222 @@
+"""Finding a node's best split from its histogram.
+
+A node scores `sum of its lanes' squares / (weight + l2)`, and a split gains what its children
+score above their parent. With class weights in the lanes that is weighted Gini, and with
+gradients it is weighted least squares.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute import simd
+from distmargin.compute.hashing import is_drawn
+from distmargin.compute.kernel import inline, subroutine
+from distmargin.compute.simd import Vector
+from distmargin.trees.histograms import Lists, make_lists
+from distmargin.trees.layout import Layout
+
+# A score must beat the best so far by this factor, so that rounding never decides a tie: the first
+# feature and the lowest threshold win it.
+_CLEARLY = 1 + 2.0**-36
+_POWER_ITERATIONS = 3
+_BINS = 256
+
+
+class Rules(NamedTuple):
+    """What a split must satisfy. Weights are in the histograms' integer units."""
+
+    l2: float
+    min_leaf_weight: float
+    unit: float  # the real size of one integer step
+    max_depth: int
+    feature_fraction: float
+
+
+class Scratch(NamedTuple):
+    """One thread's working memory."""
+
+    table: Array
+    touched: Array
+    feature: Lists  # one feature's bins, then the same reordered
+    keys: Array
+    ranking: Array
+    mask: Array
+
+
+def make_scratch(layout: Layout, lanes: int) -> Scratch:
+    n_slots = len(layout.slot_features)
+    return Scratch(
+        simd.zeros(n_slots, np.int64, lanes),
+        np.zeros(n_slots, np.bool_),
+        make_lists(2 * _BINS, lanes),
+        np.zeros(_BINS),
+        np.zeros(_BINS, np.int64),
+        np.zeros(4, np.uint64),
+    )
+
+
+@subroutine
+def find_split(layout: Layout, rules: Rules, lists: Lists, node: Any, scratch: Scratch) -> None:
+    """Write the best split of `node.histogram` to the node; its gain is 0 if it has none."""
+    total = simd.load(lists.sums, node.histogram)
+    node.gain = 0.0
+    if node.depth >= rules.max_depth or simd.last(total) < 2 * rules.min_leaf_weight:
+        return
+    floats = simd.convert(total, np.float64)
+    own_score = _squares(floats) / (simd.last(floats) + rules.l2)
+    best = own_score
+    end = node.histogram + node.histogram_size
+    # Features that were not drawn get a turn only if no drawn one can split the node.
+    for turn in range(1 + (rules.feature_fraction < 1)):
+        entry = node.histogram + 1
+        while entry < end:
+            index = layout.slot_features[lists.slots[entry]]
+            feature = layout.features[index]
+            if is_drawn(node.key, index, rules.feature_fraction) == (turn == 1):
+                while entry < end and layout.slot_features[lists.slots[entry]] == index:
+                    entry += 1
+                continue
+            entry, count = _copy_feature(lists, entry, end, feature, total, scratch.feature)
+            if count < 2:
+                continue
+            if feature.categorical:
+                score = _split_categories(rules, scratch, count, total, best, feature, node)
+            else:
+                score = _split_numbers(rules, scratch.feature, count, total, best, feature, node)
+            if score > best:
+                best = score
+                node.feature = index
+        if best > own_score:
+            node.gain = (best - own_score) * rules.unit
+            return
+
+
+@inline
+def _squares(floats: Vector) -> Any:
+    return simd.total(simd.with_last(floats * floats, 0.0))
+
+
+@inline
+def _copy_feature(
+    lists: Lists, entry: int, end: int, feature: Any, total: Vector, out: Lists
+) -> tuple[int, int]:
+    """Copy a feature's occupied bins, the implied one too. Returns the next entry and the count."""
+    count, implied = 0, total
+    while entry < end:
+        found = np.uint64(np.int64(lists.slots[np.uint64(entry)]) - feature.first_slot)
+        if found > np.uint64(feature.missing_bin):
+            break
+        sums = simd.load(lists.sums, entry)
+        implied -= sums
+        out.slots[np.uint64(count)] = found
+        simd.store(out.sums, count, sums)
+        count += 1
+        entry += 1
+    if simd.any_nonzero(implied):
+        place = count
+        while place > 0 and out.slots[place - 1] > feature.zero_bin:
+            out.slots[place] = out.slots[place - 1]
+            simd.store(out.sums, place, simd.load(out.sums, place - 1))
+            place -= 1
+        out.slots[place] = feature.zero_bin
+        simd.store(out.sums, place, implied)
+        count += 1
+    return entry, count
+
+
+@inline
+def _best_cut(
+    rules: Rules, sums: Array, start: int, stop: int, left: Vector, total: Vector, best: float
+) -> tuple[float, int, bool]:
+    """Move entries `start` to `stop` onto `left` in turn, looking for a score above `best`.
+
+    Returns the best score, the last entry on its left (-1 if none), and if its left is heavier.
+    """
+    bar, cut, left_is_heavier = best * _CLEARLY, -1, False
+    for i in range(start, stop):
+        left += simd.load(sums, i)
+        near, far = simd.convert(left, np.float64), simd.convert(total - left, np.float64)
+        near_weight, far_weight = simd.last(near), simd.last(far)
+        near_divisor, far_divisor = near_weight + rules.l2, far_weight + rules.l2
+        # Over a common denominator, so that only an improvement pays for a division.
+        terms = near * near * far_divisor + far * far * near_divisor
+        numerator, denominator = simd.total(simd.with_last(terms, 0.0)), near_divisor * far_divisor
+        if numerator > bar * denominator and min(near_weight, far_weight) >= rules.min_leaf_weight:
+            best = numerator / denominator
+            bar, cut, left_is_heavier = best * _CLEARLY, i, near_weight >= far_weight
+    return best, cut, left_is_heavier
+
+
+@inline
+def _split_numbers(
+    rules: Rules, bins: Lists, count: int, total: Vector, best: float, feature: Any, node: Any
+) -> float:
+    has_missing = bins.slots[count - 1] == feature.missing_bin
+    for missing_left in range(1 + has_missing):
+        left = simd.load(bins.sums, count - 1) if missing_left else simd.zero(bins.sums)
+        stop = count - 1 - missing_left
+        best, cut, left_is_heavier = _best_cut(rules, bins.sums, 0, stop, left, total, best)
+        if cut >= 0:
+            below, above = np.int64(bins.slots[cut]), np.int64(bins.slots[cut + 1])
+            # Halfway through the bins that this node leaves empty, as an exact tree would cut.
+            node.threshold = above - 1 if above == feature.missing_bin else (below + above - 1) // 2
+            node.missing_left = missing_left == 1 if has_missing else left_is_heavier
+    return best
+
+
+@inline
+def _split_categories(
+    rules: Rules, scratch: Scratch, count: int, total: Vector, best: float, feature: Any, node: Any
+) -> float:
+    """Cut the categories in their order along the first principal component of their means.
+
+    This is exact for two classes (Coppersmith, Hong and Hosking, "Partitioning nominal attributes
+    in decision trees"). Missing is one more category; absent ones follow the heavier child.
+    """
+    bins, keys, ranking = scratch.feature, scratch.keys, scratch.ranking
+    floats = simd.convert(total, np.float64)
+    mean = floats / simd.last(floats)
+    direction, longest = floats * 0.0, 0.0
+    for i in range(count):
+        deviation, divisor = _deviation(rules, bins.sums, i, mean)
+        if _squares(deviation) / divisor > longest * _CLEARLY:
+            direction, longest = deviation, _squares(deviation) / divisor
+    for _ in range(_POWER_ITERATIONS):
+        if _squares(direction) == 0:
+            return best
+        unit = direction / np.sqrt(_squares(direction))
+        direction = unit * 0.0
+        for i in range(count):
+            deviation, divisor = _deviation(rules, bins.sums, i, mean)
+            keys[i] = simd.total(deviation * unit) / divisor
+            direction += deviation * keys[i]
+
+    for i in range(count):
+        place = i
+        while place > 0 and keys[ranking[place - 1]] > keys[i]:
+            ranking[place] = ranking[place - 1]
+            place -= 1
+        ranking[place] = i
+    for i in range(count):
+        simd.store(bins.sums, _BINS + i, simd.load(bins.sums, ranking[i]))
+    best, cut, left_is_heavier = _best_cut(
+        rules, bins.sums, _BINS, _BINS + count - 1, simd.zero(bins.sums), total, best
+    )
+    if cut >= 0:
+        for word in range(4):
+            node.categories[word] = ~np.uint64(0) if left_is_heavier else np.uint64(0)
+        for i in range(count):
+            if (_BINS + i <= cut) != left_is_heavier:
+                found = np.uint64(bins.slots[ranking[i]])
+                node.categories[found >> np.uint64(6)] ^= np.uint64(1) << (found & np.uint64(63))
+    return best
+
+
+@inline
+def _deviation(rules: Rules, sums: Array, entry: int, mean: Vector) -> tuple[Vector, float]:
+    """How far a category's sums are from the node's mean, and the weight that divides them."""
+    floats = simd.convert(simd.load(sums, entry), np.float64)
+    weight = simd.last(floats)
+    return simd.with_last(floats - mean * weight, 0.0), max(weight + rules.l2, 1.0)
