@@ -176,6 +176,9 @@ class BaseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         empty = finish(np.zeros((0, len(schema.classes))))
         return map_rows(_Prediction(schema, scorer, finish, 1), X, empty, schema.classes, name)
 
+    def _local_threads(self) -> Threads:
+        return Threads(thread_count(self.n_jobs, CPU_COUNT))
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "_schema")
 

@@ -1,0 +1,1 @@
+"""The boosting algorithms, and the loop of rounds that they share."""

@@ -1,0 +1,144 @@
+"""AdaBoost.ME and AdaBoost.ML, Algorithms 6.2 and 6.3 of Zou, Zhu and Hastie.
+
+Both add one classification tree a round. A leaf adds the round's step to the class it votes for;
+centring the scores then gives the paper's margin vector.
+"""
+
+import math
+from abc import abstractmethod
+
+import numpy as np
+from scipy.optimize import brentq
+
+from distmargin._types import Array
+from distmargin.boosting.booster import OwnMarginBooster
+from distmargin.boosting.weights import RowWeights
+from distmargin.compute import simd
+from distmargin.compute.kernel import kernel
+from distmargin.losses import get_loss
+from distmargin.trees.forest import Tree
+
+# A perfect tree's step would be infinite; it gets the step of this error instead.
+SMALLEST_ERROR = 1e-16
+# An error this close to that of guessing is no better, within rounding.
+CHANCE_TOLERANCE = 1e-12
+
+
+class _VotingBooster(OwnMarginBooster):
+    @property
+    def lanes(self) -> int:
+        return simd.lanes_for(self.n_classes + 1)
+
+    def start(self) -> None:
+        super().start()
+        self.weights = RowWeights(self)
+
+    def fit_round(self) -> list[Tree]:
+        m, labels, weights = self.n_classes, self.data.labels, self.weights
+        # Fit an m-class tree to the weighted rows.
+        shape = self.grow(weights.integers, weights.quantize(classes=labels))
+        votes = self.leaf_sums(shape, weights.integers)[:, :m].argmax(axis=1).astype(np.int16)
+        # Compute its weighted error.
+        wrong = np.flatnonzero(votes.take(self.leaves) != labels)
+        (wrong_weight,) = self.sums((self.data.weights[wrong], weights.slopes[wrong]))
+        error = wrong_weight / weights.total
+        if error >= 1 - 1 / m - CHANCE_TOLERANCE:
+            self.stop_reason = None if self.draws_rows else "no_progress"
+            return []
+        # Find the step: log((1 - error) / error) + log(m - 1) for the exponential loss.
+        step = math.log((1 - error) / max(error, SMALLEST_ERROR)) + math.log(m - 1)
+        if error == 0:
+            self.stop_reason = "perfect_fit"
+        elif error > SMALLEST_ERROR:
+            step = self.refine(step, wrong)
+        # Update the margins, from which `reweigh` raises the weights of the wrong rows.
+        tree = Tree(shape, np.full((len(votes), 1), self.settings.learning_rate * step), votes)
+        self.add(tree)
+        return [tree]
+
+    @abstractmethod
+    def refine(self, exponential_step: float, wrong: Array) -> float:
+        """The step that minimises this booster's loss."""
+
+
+class AdaBoostME(_VotingBooster):
+    def reweigh(self) -> float:
+        return self.weights.set_exponential(self.margins)
+
+    def refine(self, exponential_step: float, wrong: Array) -> float:
+        return exponential_step
+
+
+class AdaBoostML(_VotingBooster):
+    """Its weights 1 / (1 + exp(f)) are kept as 1 / (floor + odds), a multiple that stays large."""
+
+    @staticmethod
+    def probabilities(scores: Array) -> Array:
+        return get_loss("logit").probabilities(scores - scores.mean(axis=1, keepdims=True))
+
+    def start(self) -> None:
+        super().start()
+        self._odds, self._terms = np.empty((2, len(self.leaves)))
+
+    def reweigh(self) -> float:
+        shift = max(self.weights.lowest(self.margins), 0.0)
+        self._floor = math.exp(-shift)
+        slopes, losses = self.weights.slopes, self._terms
+        self.threads.over_rows(
+            lambda a, b: _logit_terms(
+                self.margins[a:b], shift, self._odds[a:b], slopes[a:b], losses[a:b]
+            ),
+            len(slopes),
+            cost=8,
+        )
+        self.weights.total, loss = self.sums(
+            (self.data.weights, slopes), (self.data.weights, losses)
+        )
+        return loss / self.total_weight
+
+    def refine(self, exponential_step: float, wrong: Array) -> float:
+        """The line search of step 2(c): the right rows' pull must balance the wrong rows'."""
+        m, weights, pulls = self.n_classes, self.data.weights, self._terms
+        wrong_weights, wrong_odds = weights[wrong], self._odds[wrong]
+        known = {0.0: exponential_step}
+
+        def log_balance(step: float) -> float:
+            if step not in known:
+                growth = math.exp(step * (1 - 1 / m))
+                self.threads.over_rows(
+                    lambda a, b: _slopes(self._odds[a:b], growth, self._floor, pulls[a:b]),
+                    len(pulls),
+                )
+                pulls[wrong] = 0
+                wrong_pulls = 1 / (self._floor + wrong_odds * math.exp(-step / m))
+                right, against = self.sums((weights, pulls), (wrong_weights, wrong_pulls))
+                known[step] = math.log((m - 1) * right + 1e-300) - math.log(against)
+            return known[step]
+
+        # The balance falls no faster than the exponential loss's, so that step is a lower bound.
+        low, high = 0.0, exponential_step
+        while log_balance(high) > 0:
+            if high > _MAX_STEP:
+                return high
+            low, high = high, 2 * high
+        return float(brentq(log_balance, low, high, rtol=1e-10))
+
+
+_MAX_STEP = 100.0
+_MAX_LOG_ODDS = 400.0  # so that twice the largest step cannot overflow them
+
+
+@kernel
+def _logit_terms(margins: Array, shift: float, odds: Array, slopes: Array, losses: Array) -> None:
+    floor = math.exp(-shift)
+    for row in range(len(margins)):
+        margin = margins[row]
+        odds[row] = math.exp(min(margin - shift, _MAX_LOG_ODDS))
+        slopes[row] = 1 / (floor + odds[row])
+        losses[row] = math.log1p(floor / odds[row]) if margin > -40 else -margin
+
+
+@kernel
+def _slopes(odds: Array, growth: float, floor: float, slopes: Array) -> None:
+    for row in range(len(odds)):
+        slopes[row] = 1 / (floor + odds[row] * growth)

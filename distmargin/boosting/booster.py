@@ -1,0 +1,169 @@
+"""What every boosting algorithm has to work with."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import ClassVar
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.dataset import Dataset
+from distmargin.boosting.settings import Settings, StopReason
+from distmargin.compute.collective import Collective
+from distmargin.compute.exact import ExactSums
+from distmargin.compute.hashing import draw, seed_for
+from distmargin.compute.kernel import kernel
+from distmargin.compute.threads import Threads
+from distmargin.losses import get_loss
+from distmargin.trees.forest import Shape, Tree, find_leaves
+from distmargin.trees.grower import Grower, Limits, ThresholdGuess
+from distmargin.trees.histograms import sum_by_leaf
+
+
+class Booster(ABC):
+    """One rank's part in an algorithm. Every rank must make every call, the constructor's too.
+
+    A round calls `fit_round`, which grows trees and `add`s each, and then `reweigh`.
+    """
+
+    has_vector_leaves: ClassVar[bool] = False
+    can_stall: ClassVar[bool] = False
+
+    def __init__(
+        self,
+        dataset: Dataset,
+        settings: Settings,
+        max_leaves: int,
+        collective: Collective,
+        threads: Threads,
+    ) -> None:
+        self.settings, self.collective, self.threads = settings, collective, threads
+        self.data = data = dataset.training
+        self.n_classes = len(dataset.schema.classes)
+        self.n_rows = collective.count(len(data.labels))
+        self.sums = ExactSums(collective, threads)
+        (self.total_weight,) = self.sums((data.weights, np.ones(len(data.weights))))
+        self.stop_reason: StopReason | None = None
+        self.leaves = np.zeros(len(data.labels), np.int32)  # in the latest tree
+
+        # Where rows repeat, a subsample takes the same share of each instead of some of them.
+        self.draws_rows = settings.subsample < 1 and not dataset.identity.few_distinct
+        self._weight_share = 1.0 if self.draws_rows else settings.subsample
+        self.l2 = self._in_scaled_weight(settings.l2_regularization)
+        self._limits = Limits(
+            max_leaves,
+            settings.max_depth,
+            self._in_scaled_weight(settings.min_leaf_weight),
+            self.l2,
+            settings.max_features,
+        )
+        self.members = self._all = np.arange(len(data.labels), dtype=np.uint32)
+        self._others = self._all[:0]
+        self._grower = Grower(data.layout, data.rows, self.lanes, collective, threads)
+        self._guesses: dict[int, ThresholdGuess] = {}
+        self.start()
+
+    @property
+    @abstractmethod
+    def lanes(self) -> int:
+        """Of the histograms."""
+
+    @abstractmethod
+    def start(self) -> None:
+        """Set up the row state of a model without trees."""
+
+    @abstractmethod
+    def reweigh(self) -> float:
+        """Compute the next round's row statistics, and return the mean training loss."""
+
+    @abstractmethod
+    def fit_round(self) -> list[Tree]:
+        """Grow and add one round's trees, if any help. Set `stop_reason` if no more will."""
+
+    @abstractmethod
+    def add(self, tree: Tree) -> None:
+        """Add a tree to the row state, given the rows' `leaves`."""
+
+    @staticmethod
+    def probabilities(scores: Array) -> Array:
+        """The link from the trees' summed values to class probabilities: softmax, by default."""
+        return get_loss("exponential").probabilities(scores)
+
+    @staticmethod
+    def automatic_leaves(best_single_tree: int, n_classes: int) -> int:
+        """The size of boosted trees, given the size at which a single tree does best."""
+        return max(best_single_tree // 3, 8)
+
+    def begin_round(self, number: int) -> None:
+        self._round = number
+        if self.draws_rows:
+            salt = seed_for(self.settings.random_state, "subsample", number)
+            drawn = draw(self.data.hashes, salt, self.settings.subsample)
+            self.members, self._others = self._all[drawn], self._all[~drawn]
+
+    def grow(self, statistics: Array, unit: float, series: int = 0) -> Shape:
+        """Grow a tree on this round's subsample, and find every row's leaf.
+
+        Trees of one `series`, such as one class's, are expected to resemble each other.
+        """
+        guess = self._guesses.setdefault(series, ThresholdGuess())
+        key = seed_for(self.settings.random_state, "features", self._round, series)
+        shape = self._grower.grow(
+            statistics, unit, self.members, self._limits, key, guess.value, self.leaves
+        )
+        guess.update(shape, self._limits)
+        if len(self._others):
+            self._route(shape, self._others)
+        return shape
+
+    def leaf_sums(self, shape: Shape, statistics: Array) -> Array:
+        """The subsample's integer statistics, summed over each leaf: (leaves, lanes)."""
+        n_leaves = len(shape.splits) + 1
+        local = sum_by_leaf(
+            statistics, self.members, self.leaves, n_leaves, self.lanes, self.threads
+        )
+        return self.collective.allreduce(local)
+
+    def replay(self, tree: Tree) -> None:
+        """Add a tree that an earlier fit grew."""
+        self._route(tree.shape, self._all)
+        self.add(tree)
+
+    def _route(self, shape: Shape, members: Array) -> None:
+        find_leaves(shape, self.data.layout, self.data.rows, members, self.leaves, self.threads)
+
+    def _in_scaled_weight(self, amount: float) -> float:
+        mantissa, exponent = math.frexp(amount / self._weight_share)
+        return math.ldexp(mantissa, min(exponent - self.data.weight_exponent, 300))
+
+
+class OwnMarginBooster(Booster):
+    """The paper's boosters, whose loss sees only a row's own margin f_y: their only row state."""
+
+    can_stall = True
+
+    def start(self) -> None:
+        self.margins = np.zeros(len(self.leaves))
+
+    def add(self, tree: Tree) -> None:
+        labels, values = self.data.labels, tree.values[:, 0]
+        self.threads.over_rows(
+            lambda start, stop: _add_to_margins(
+                values,
+                tree.classes,
+                self.n_classes,
+                labels[start:stop],
+                self.leaves[start:stop],
+                self.margins[start:stop],
+            ),
+            len(labels),
+        )
+
+
+@kernel
+def _add_to_margins(
+    values: Array, classes: Array, n_classes: int, labels: Array, leaves: Array, margins: Array
+) -> None:
+    for row in range(len(labels)):
+        leaf = np.uint32(leaves[row])
+        margins[row] += values[leaf] * (np.float64(classes[leaf] == labels[row]) - 1 / n_classes)

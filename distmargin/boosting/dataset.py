@@ -1,0 +1,133 @@
+"""From a rank's partitions to binned training and validation rows."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.settings import Settings
+from distmargin.compute import simd
+from distmargin.compute.collective import Collective
+from distmargin.compute.exact import power_of_two_above
+from distmargin.compute.hashing import seed_for
+from distmargin.compute.threads import Threads
+from distmargin.data.holdout import RowIdentity
+from distmargin.data.part import RankData
+from distmargin.data.schema import Schema
+from distmargin.data.shard import Shard, class_weights, load_shard
+from distmargin.trees import binning, rows
+from distmargin.trees.binning import Bins
+from distmargin.trees.layout import UNUSED, Layout, plain_layout, propose_groups
+
+# Below this many rows, a validation split costs more accuracy than early stopping saves.
+_ROWS_FOR_EARLY_STOPPING = 10_000
+
+# Wide data gets fewer bins to keep a histogram near the first size, and is refused past the second.
+_HISTOGRAM_BYTES = 2**27
+_MAX_HISTOGRAM_BYTES = 2**31
+
+
+@dataclass(frozen=True)
+class LabelledRows:
+    layout: Layout
+    rows: rows.Rows
+    labels: Array
+    weights: Array  # sample times class weights, divided by 2**weight_exponent to be at most 1
+    weight_exponent: int
+    hashes: Array  # empty for a user's evaluation rows
+
+    def reweighted(self, weights: Array) -> "LabelledRows":
+        """The same rows with other weights, less those whose weight is zero."""
+        kept = np.flatnonzero(weights)
+        return LabelledRows(
+            self.layout,
+            rows.take(self.rows, kept),
+            self.labels[kept],
+            weights[kept],
+            self.weight_exponent,
+            self.hashes[kept],
+        )
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    bins: Bins
+    identity: RowIdentity
+    training: LabelledRows
+    validation: LabelledRows | None
+    stops_early: bool
+
+    def with_validation_split(self, settings: Settings) -> "Dataset":
+        """Hold rows out, if early stopping has no others. Every rank must call this."""
+        if self.validation is not None or not self.stops_early:
+            return self
+        salt = seed_for(settings.random_state, "validation")
+        sides = self.identity.hold_out(self.training.weights, settings.validation_fraction, salt)
+        training, validation = map(self.training.reweighted, sides)
+        return replace(self, training=training, validation=validation)
+
+
+def prepare(
+    data: RankData,
+    settings: Settings,
+    known: tuple[Schema, Bins] | None,
+    collective: Collective,
+    threads: Threads,
+) -> Dataset:
+    """Bin the rows, with the `known` schema and bins if any. Every rank must call this."""
+    schema, bins = known or (None, None)
+    shard = load_shard(data.training, collective, settings.categorical_features, schema)
+    facts = binning.survey(shard, collective, threads)
+    identity = RowIdentity(shard, facts.hashes, collective)
+    sampled = binning.sample_matrix(shard, identity.sample, threads)
+    max_edges = _max_edges(shard, facts)
+    if bins is None:
+        limits, weights = (settings.max_bins, max_edges), identity.sample.weights
+        bins = binning.find_bins(shard, facts, sampled, weights, limits, collective, threads)
+    groups = propose_groups(bins, facts, sampled, shard.total_rows, collective)
+    binned, layout = rows.bin_and_bundle(shard.tables, bins, groups, collective, threads)
+
+    factors = class_weights(shard, settings.class_weight, collective)
+    weighting = _scaled_weights(shard, factors, collective)
+    training = LabelledRows(layout, binned, shard.labels, *weighting, facts.hashes)
+    validation = None
+    stops_early = settings.early_stopping is True or (
+        settings.early_stopping == "auto"
+        and (data.evaluation is not None or identity.n_copies >= _ROWS_FOR_EARLY_STOPPING)
+    )
+    if data.evaluation is not None:
+        held = load_shard(data.evaluation, collective, schema=shard.schema, role="eval_set")
+        used = np.flatnonzero(layout.features["column"] != UNUSED)
+        # Without bundles, which only the training rows are known to fit.
+        plain = plain_layout(
+            bins, np.arange(shard.schema.n_features) if known else used, layout.has_sparse
+        )
+        binned = rows.bin_rows(held.tables, bins, plain, threads)
+        weighting = _scaled_weights(held, factors, collective)
+        validation = LabelledRows(plain, binned, held.labels, *weighting, facts.hashes[:0])
+    return Dataset(shard.schema, bins, identity, training, validation, stops_early)
+
+
+def _scaled_weights(shard: Shard, factors: Array, collective: Collective) -> tuple[Array, int]:
+    weights = shard.weights * factors[shard.labels]
+    largest = collective.max(weights.max(initial=0))
+    if not 0 < largest < np.inf:
+        raise ValueError(
+            f"The largest product of sample_weight and class_weight is {largest}. "
+            "Rescale them so that it is positive and finite."
+        )
+    exponent = power_of_two_above(largest)
+    return np.ldexp(weights, -exponent), exponent
+
+
+def _max_edges(shard: Shard, facts: binning.Survey) -> int:
+    n_classes, n_features = len(shard.schema.classes), np.count_nonzero(facts.nonzeros)
+    slot_bytes = 8 * simd.lanes_for(n_classes + 1)
+    if (smallest := 3 * n_features * slot_bytes) > _MAX_HISTOGRAM_BYTES:
+        raise ValueError(
+            f"{n_features:,} non-zero features and {n_classes:,} classes need histograms of "
+            f"{smallest / 2**30:.1f} GiB, and the limit is {_MAX_HISTOGRAM_BYTES // 2**30} GiB. "
+            "Select fewer features, or merge rare classes."
+        )
+    return int(_HISTOGRAM_BYTES // slot_bytes - 2 * n_features)

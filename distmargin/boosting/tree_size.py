@@ -1,0 +1,73 @@
+"""`max_leaf_nodes="auto"`: a size that follows the data's signal, not only its row count.
+
+One pilot classification tree is grown on three quarters of the rows. The size at which it best
+predicts the other quarter is thousands of leaves on clean, intricate data and a handful on noise.
+Boosted trees are a fixed share of that size.
+"""
+
+import math
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.dataset import LabelledRows
+from distmargin.compute import simd
+from distmargin.compute.collective import Collective
+from distmargin.compute.exact import to_fixed_point
+from distmargin.compute.kernel import kernel
+from distmargin.compute.threads import Threads
+from distmargin.data.holdout import RowIdentity
+from distmargin.trees.forest import find_leaves
+from distmargin.trees.grower import Grower, Limits
+from distmargin.trees.histograms import CLASS_BITS, sum_by_leaf
+
+_HELD_OUT = 0.25
+_MAX_PILOT_LEAVES = 2**14
+_MAX_PILOT_SUMS = 2**21  # leaves times classes
+
+
+def best_single_tree_size(
+    data: LabelledRows,
+    identity: RowIdentity,
+    n_classes: int,
+    salt: np.uint64,
+    collective: Collective,
+    threads: Threads,
+) -> int:
+    """The leaves with which one tree has its lowest Brier score. Every rank must call this."""
+    lanes, n_rows = simd.lanes_for(n_classes + 1), collective.count(len(data.labels))
+    integers, exponent = to_fixed_point(data.weights, n_rows, collective)
+    sides = [
+        np.rint(side).astype(np.int64) for side in identity.hold_out(integers, _HELD_OUT, salt)
+    ]
+    statistics = [(side << CLASS_BITS) | data.labels for side in sides]
+    members = [np.flatnonzero(side).astype(np.uint32) for side in sides]
+
+    limits = Limits(min(_MAX_PILOT_LEAVES, _MAX_PILOT_SUMS // n_classes))
+    leaves = np.zeros(len(data.labels), np.int32)
+    grower = Grower(data.layout, data.rows, lanes, collective, threads)
+    shape = grower.grow(statistics[0], 2.0**exponent, members[0], limits, salt, math.inf, leaves)
+    find_leaves(shape, data.layout, data.rows, members[1], leaves, threads)
+
+    n_leaves = len(shape.splits) + 1
+    local = [
+        sum_by_leaf(*side, leaves, n_leaves, lanes, threads)[:, :n_classes]
+        for side in zip(statistics, members, strict=True)
+    ]
+    # Node i is split i, and leaf i is node ~i, counted from the end.
+    totals = np.zeros((2 * n_leaves - 1, 2, n_classes))
+    totals[n_leaves - 1 :] = collective.allreduce(np.stack(local, axis=1))[::-1]
+    children = np.ascontiguousarray(shape.splits["children"])
+    _sum_upwards(children, totals.reshape(len(totals), -1))
+    grown, held = totals[:, 0], totals[:, 1]
+    shares = grown / np.maximum(grown.sum(axis=1, keepdims=True), 1)
+    risks = (shares * (shares * held.sum(axis=1, keepdims=True) - 2 * held)).sum(axis=1)
+    changes = risks[children].sum(axis=1) - risks[: n_leaves - 1]
+    return int(np.argmin(np.cumsum(np.append(0, changes)))) + 1
+
+
+@kernel
+def _sum_upwards(children: Array, totals: Array) -> None:
+    for split in range(len(children) - 1, -1, -1):
+        for i in range(totals.shape[1]):
+            totals[split, i] = totals[children[split, 0], i] + totals[children[split, 1], i]

@@ -1,0 +1,83 @@
+"""The paper's row weights, which never underflow all together and never leave their rank."""
+
+import math
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.booster import Booster
+from distmargin.compute.exact import fixed_point_bits, power_of_two_above
+from distmargin.compute.kernel import kernel
+from distmargin.trees.histograms import CLASS_BITS
+
+_MAX_LOG = 700.0  # of a float64
+
+
+class RowWeights:
+    """Sample weights times a loss's slope at each margin, up to a common factor.
+
+    Every rank must call each method.
+    """
+
+    def __init__(self, booster: Booster) -> None:
+        self._booster = booster
+        self.slopes = np.empty(len(booster.leaves))
+        self.integers = np.empty(len(booster.leaves), np.int64)
+        self.total = 0.0
+
+    def set_exponential(self, margins: Array) -> float:
+        """Use the slopes exp(-f), and return the mean loss."""
+        booster, weights = self._booster, self._booster.data.weights
+        lowest = self.lowest(margins)
+        booster.threads.over_rows(
+            lambda a, b: _exponentials(margins[a:b], lowest, self.slopes[a:b]), len(margins), cost=4
+        )
+        (self.total,) = booster.sums((weights, self.slopes))
+        return self.total / booster.total_weight * math.exp(min(-lowest, _MAX_LOG))
+
+    def lowest(self, margins: Array) -> float:
+        """The lowest margin of any row with weight, which has the steepest slope."""
+        return -self._booster.collective.max(-margins.min(initial=np.inf))
+
+    def quantize(self, headroom: int = 1, classes: Array | None = None) -> float:
+        """Set `integers` to the weights in fixed point, and return the size of one step.
+
+        The real weights sum to the sample weights' total. The integers still sum without overflow
+        if each is multiplied by `headroom`. With `classes` they are packed for a histogram.
+        """
+        booster, weights = self._booster, self._booster.data.weights
+        peaks = booster.threads.over_rows(
+            lambda a, b: _largest_product(weights[a:b], self.slopes[a:b]), len(weights)
+        )
+        exponent = max(power_of_two_above(booster.collective.max(max(peaks))), -900)
+        scale = 2.0 ** (fixed_point_bits(booster.n_rows) - (headroom - 1).bit_length() - exponent)
+        packed = booster.data.labels[:0] if classes is None else classes
+        booster.threads.over_rows(
+            lambda a, b: _quantize(
+                weights[a:b], self.slopes[a:b], scale, packed[a:b], self.integers[a:b]
+            ),
+            len(weights),
+        )
+        return booster.total_weight / self.total / scale
+
+
+@kernel
+def _exponentials(margins: Array, lowest: float, slopes: Array) -> None:
+    for row in range(len(margins)):
+        slopes[row] = math.exp(max(lowest - margins[row], -_MAX_LOG))
+
+
+@kernel
+def _largest_product(weights: Array, slopes: Array) -> float:
+    largest = np.int64(0)  # non-negative floats order as their bits do, and integers vectorise
+    for row in range(len(weights)):
+        largest = max(largest, np.float64(weights[row] * slopes[row]).view(np.int64))
+    return float(np.int64(largest).view(np.float64))
+
+
+@kernel
+def _quantize(weights: Array, slopes: Array, scale: float, classes: Array, out: Array) -> None:
+    for row in range(len(weights)):
+        out[row] = np.int64(np.rint(weights[row] * slopes[row] * scale))
+    for row in range(len(classes)):
+        out[row] = (out[row] << CLASS_BITS) | classes[row]

@@ -1,0 +1,285 @@
+"""The parameters and methods that the five boosters share."""
+
+import copy
+import secrets
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal, Self, get_args
+
+import dask
+import numpy as np
+import pandas as pd
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from distmargin._types import Array
+from distmargin.boosting.booster import Booster
+from distmargin.boosting.rounds import Ensemble, Setup
+from distmargin.boosting.settings import MAX_LEAVES, Settings, StopReason
+from distmargin.compute.threads import Threads
+from distmargin.data.part import Part
+from distmargin.data.table import Table
+from distmargin.engines.supervisor import Callback
+from distmargin.estimators.base import BaseClassifier, Labels, Scorer
+from distmargin.model_file import ModelFile, require
+from distmargin.trees.binning import MAX_BINS
+from distmargin.trees.forest import Forest
+
+SHARED_DOCUMENTATION = """
+    Parameters
+    ----------
+    n_estimators : int
+        The most boosting rounds.
+    learning_rate : float
+        The factor on every tree's values.
+    max_leaf_nodes : int, "auto", "n_classes" or None
+        The most leaves of a tree, which grows best first. "auto" measures how large a tree the data
+        supports; None allows 2**20, the limit.
+    max_depth : int or None
+        The most splits between the root and a leaf.
+    min_leaf_weight : float
+        The least boosting weight (curvature for MarginBoost and GentleBoost) of a leaf.
+    l2_regularization : float
+        Added to a leaf's weight or curvature wherever that divides.
+    max_bins : int
+        The most bins of a feature, up to 255. Missing values have one more.
+    max_features : float
+        The chance that a feature is drawn at a node. The others are tried if those cannot split it.
+    subsample : float
+        The share of rows drawn for each round.
+    early_stopping : bool or "auto"
+        Whether to stop when validation stops improving, and go back to its last improvement. "auto"
+        does with an `eval_set`, or from 10,000 rows on.
+    validation_fraction : float
+        The share of rows held out for early stopping, if there is no `eval_set`.
+    n_iter_no_change : int
+        The rounds to wait for a lower validation error or log loss.
+    categorical_features : list of names, positions or booleans, or None
+        Columns to treat as categories, beside the string and category columns.
+    class_weight : dict, "balanced" or None
+        Factors on the sample weights of each class.
+    warm_start : bool
+        Whether `fit` adds rounds to the fitted model, up to `n_estimators`, on its bins.
+    random_state : int or None
+        Seeds the validation split and the draws of rows and features.
+    n_jobs : int or None
+        Threads in this process or on each worker. None is all of them.
+    verbose : bool or None
+        Whether to show progress. None shows it once a fit has run for five seconds.
+    callbacks : list of callables or None
+        Called on the driver after each round with a record of `round`, `metrics` and `seconds`.
+        One that returns true ends the fit at that round.
+
+    Attributes
+    ----------
+    classes_ : array of shape (m,)
+        The sorted labels.
+    n_estimators_ : int
+        The rounds in the model.
+    max_leaf_nodes_ : int
+        What `max_leaf_nodes` came to.
+    stop_reason_ : str
+        "max_rounds", "early_stopping", "perfect_fit", "no_progress" or "callback".
+    history_ : DataFrame
+        One row for each round that ran.
+    feature_importances_ : array of shape (p,)
+        Each feature's share of the splits' total gain.
+    n_features_in_, feature_names_in_
+        As in scikit-learn.
+"""
+
+
+@dataclass(frozen=True)
+class _MarginVectors:
+    forest: Forest
+
+    def scores(self, table: Table, threads: Threads) -> Array:
+        scores = self.forest.scores(table, threads)
+        scores -= scores.mean(axis=1, keepdims=True)
+        return scores
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BoostedTrees(BaseClassifier):
+    """A dataclass, so that a booster restates only the defaults that differ."""
+
+    n_estimators: int = 200
+    learning_rate: float = 1.0
+    max_leaf_nodes: int | Literal["auto", "n_classes"] | None = "auto"
+    max_depth: int | None = None
+    min_leaf_weight: float = 0.0
+    l2_regularization: float = 0.0
+    max_bins: int = MAX_BINS
+    max_features: float = 1.0
+    subsample: float = 1.0
+    early_stopping: bool | Literal["auto"] = "auto"
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 20
+    categorical_features: Any = None
+    class_weight: Any = None
+    warm_start: bool = False
+    random_state: int | None = 0
+    n_jobs: int | None = None
+    verbose: bool | int | None = None
+    callbacks: Sequence[Callback] | None = None
+
+    _algorithm: ClassVar[type[Booster]]
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseClassifier._parameter_constraints,
+        "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        "learning_rate": [Interval(Real, 0, 1e6, closed="right")],
+        "max_leaf_nodes": [
+            Interval(Integral, 2, MAX_LEAVES, closed="both"),
+            StrOptions({"auto", "n_classes"}),
+            None,
+        ],
+        "max_depth": [Interval(Integral, 1, None, closed="left"), None],
+        "min_leaf_weight": [Interval(Real, 0, None, closed="left")],
+        "l2_regularization": [Interval(Real, 0, None, closed="left")],
+        "max_bins": [Interval(Integral, 2, MAX_BINS, closed="both")],
+        "max_features": [Interval(Real, 0, 1, closed="right")],
+        "subsample": [Interval(Real, 0, 1, closed="right")],
+        "early_stopping": ["boolean", StrOptions({"auto"})],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+    }
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Sequence[Any] | None = None
+    ) -> Self:
+        """Train in this process, or on the current Dask client if `X` is a Dask collection.
+
+        Parameters
+        ----------
+        X : array, frame, Arrow table, sparse matrix or Dask collection of shape (n, p)
+        y : array of shape (n,), or the name of a column of `X`
+        sample_weight : array of shape (n,), the name of a column of `X`, or None
+        eval_set : (X, y) or (X, y, sample_weight), or None
+            Rows to score after each round, and to stop early on.
+        """
+        self._validate_params()
+        continues = self.warm_start and self.__sklearn_is_fitted__()
+        ensemble = (
+            self._fitted_ensemble() if continues else Ensemble(self._algorithm, self._settings())
+        )
+        n_earlier = ensemble.n_rounds
+        history, _ = self._train(
+            ensemble, self.n_estimators, Part(X, y, sample_weight), _as_part(eval_set)
+        )
+        assert ensemble.setup is not None
+        schema, bins, self.max_leaf_nodes_ = ensemble.setup
+        trees = [tree for trees in ensemble.rounds for tree in trees]
+        gains = self._gains.copy() if continues else np.zeros(schema.n_features)
+        for tree in trees:
+            np.add.at(gains, tree.shape.splits["feature"], tree.shape.gains)
+        if continues:
+            history = pd.concat([self.history_[:n_earlier], history], ignore_index=True)
+        self._adopt(schema, history.infer_objects())
+        self._keep(
+            Forest.of(trees, bins, len(schema.classes)),
+            np.cumsum([0, *map(len, ensemble.rounds)]),
+            gains,
+            ensemble.ending.reason if ensemble.ending else "callback",
+        )
+        if ensemble.ending and ensemble.ending.stalled_at is not None:
+            warnings.warn(
+                f"Training stalled: the loss is low, yet {ensemble.ending.stalled_at:.0%} of the "
+                f"training rows are wrong. Raise max_leaf_nodes (now {self.max_leaf_nodes_}), or "
+                "use MarginBoostClassifier, whose loss cannot stall in this way.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """Probabilities by the loss's link, shape (n, m). Lazy if `X` is a Dask collection."""
+        check_is_fitted(self)
+        return self._predict(X, self._algorithm.probabilities, "probability", self._forest)
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """Yield what `predict` would give after each round."""
+        check_is_fitted(self)
+        labels, ends = Labels(self.classes_), self._round_starts[1:].tolist()
+        if dask.is_dask_collection(X):
+            for end in ends:
+                yield self._predict(X, labels, "prediction", self._forest.first(end))
+        else:
+            table = self._schema.table(self._schema.align(X, type(self).__name__))
+            with self._local_threads() as threads:
+                yield from map(labels, self._forest.staged_scores(table, ends, threads))
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        return np.asarray(self._gains / (self._gains.sum() or 1))
+
+    @property
+    def _scorer(self) -> Scorer:
+        return _MarginVectors(self._forest)
+
+    def _settings(self) -> Settings:
+        given = {
+            each.name: copy.deepcopy(getattr(self, each.name))
+            for each in fields(Settings)
+            if hasattr(self, each.name)
+        }
+        if self.random_state is None:
+            given["random_state"] = secrets.randbits(63)
+        # NumPy's scalars, as a grid search passes them, would overflow or compile more kernels.
+        return Settings(
+            **{k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
+        )
+
+    def _fitted_ensemble(self) -> Ensemble:
+        if self.n_estimators < self.n_estimators_:
+            raise ValueError(
+                f"n_estimators={self.n_estimators} is below the {self.n_estimators_} rounds that "
+                "the model has. Raise it, or set warm_start=False to begin again."
+            )
+        trees, starts = self._forest.trees(), self._round_starts.tolist()
+        return Ensemble(
+            self._algorithm,
+            self._settings(),
+            Setup(self._schema, self._forest.bins, self.max_leaf_nodes_),
+            [trees[starts[i] : starts[i + 1]] for i in range(self.n_estimators_)],
+        )
+
+    def _keep(self, forest: Forest, round_starts: Array, gains: Array, reason: StopReason) -> None:
+        self._forest, self._round_starts, self._gains = forest, round_starts, gains
+        self.n_estimators_, self.stop_reason_ = len(round_starts) - 1, reason
+
+    def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        return (
+            {"stop_reason": self.stop_reason_, "max_leaf_nodes": self.max_leaf_nodes_},
+            {**self._forest.to_arrays(), "round_starts": self._round_starts, "gains": self._gains},
+        )
+
+    def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
+        forest = Forest.from_file(file, self._schema, self._algorithm.has_vector_leaves)
+        starts = file.array("round_starts", np.int64, None)
+        covers = starts[0] == 0 and starts[-1] == len(forest.starts) - 1
+        require(covers and (starts[1:] >= starts[:-1]).all(), "the rounds overlap")
+        require(fitted["stop_reason"] in get_args(StopReason), "the stop reason is unknown")
+        self.max_leaf_nodes_ = int(fitted["max_leaf_nodes"])
+        require(2 <= self.max_leaf_nodes_ <= MAX_LEAVES, "the tree size is impossible")
+        gains = file.array("gains", np.float64, self.n_features_in_)
+        self._keep(forest, starts, gains, fitted["stop_reason"])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+def _as_part(eval_set: Sequence[Any] | None) -> Part | None:
+    if eval_set is None:
+        return None
+    if isinstance(eval_set, list) and len(eval_set) == 1:  # as XGBoost and LightGBM spell it
+        eval_set = eval_set[0]
+    is_sequence = isinstance(eval_set, tuple | list) and len(eval_set) in (2, 3)
+    if not is_sequence or isinstance(eval_set[0], tuple) or eval_set[1] is None:
+        raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
+    return Part(*eval_set)

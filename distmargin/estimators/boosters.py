@@ -1,0 +1,100 @@
+"""The five boosting classifiers."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self, TypeVar
+
+from sklearn.utils._param_validation import StrOptions
+
+from distmargin._relative_losses import RELATIVE_LOSSES
+from distmargin.boosting.adaboost import AdaBoostME, AdaBoostML
+from distmargin.boosting.marginboost import MarginBoost
+from distmargin.boosting.one_against_all import AdaBoostMH, GentleBoost
+from distmargin.estimators.boosted_trees import SHARED_DOCUMENTATION, BoostedTrees
+
+T = TypeVar("T", bound=type)
+
+
+def _documented(cls: T) -> T:
+    cls.__doc__ = f"{(cls.__doc__ or '').rstrip()}\n{SHARED_DOCUMENTATION}"
+    return cls
+
+
+class _PaperBooster(BoostedTrees):
+    _paper_leaves: ClassVar[int | str]
+
+    @classmethod
+    def from_paper(cls, **overrides: Any) -> Self:
+        """The algorithm as Zou, Zhu and Hastie ran it.
+
+        That is 200 rounds of their tree size, with no shrinkage, regularisation, subsampling or
+        early stopping. Any parameter can be overridden.
+        """
+        paper = {
+            "n_estimators": 200,
+            "learning_rate": 1.0,
+            "max_leaf_nodes": cls._paper_leaves,
+            "min_leaf_weight": 0.0,
+            "l2_regularization": 0.0,
+            "max_features": 1.0,
+            "subsample": 1.0,
+            "early_stopping": False,
+        }
+        return cls(**{**paper, **overrides})
+
+
+@_documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class MarginBoostClassifier(BoostedTrees):
+    """Boosting on relative margins, with one tree a round for all classes. The one to try first.
+
+    `loss` is "exponential", "logit" or "multinomial". Rates above 0.5 overshoot.
+    """
+
+    loss: str = "exponential"
+    n_estimators: int = 300
+    learning_rate: float = 0.2
+    l2_regularization: float = 1.0
+    max_features: float = 0.5
+
+    _algorithm = MarginBoost
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BoostedTrees._parameter_constraints,
+        "loss": [StrOptions(set(RELATIVE_LOSSES))],
+    }
+
+
+@_documented
+@dataclass(kw_only=True, repr=False, eq=False)
+class GentleBoostClassifier(_PaperBooster):
+    """Multi-class GentleBoost: one regression tree a round for each class, on exponential loss."""
+
+    n_estimators: int = 100
+    learning_rate: float = 0.5
+    l2_regularization: float = 0.01
+
+    _algorithm = GentleBoost
+    _paper_leaves = 8
+
+
+@_documented
+class AdaBoostMEClassifier(_PaperBooster):
+    """AdaBoost.ME, also known as SAMME: one classification tree a round, on exponential loss."""
+
+    _algorithm = AdaBoostME
+    _paper_leaves = "n_classes"
+
+
+@_documented
+class AdaBoostMLClassifier(_PaperBooster):
+    """AdaBoost.ML: one classification tree a round, with a line search on the logit loss."""
+
+    _algorithm = AdaBoostML
+    _paper_leaves = "n_classes"
+
+
+@_documented
+class AdaBoostMHClassifier(_PaperBooster):
+    """AdaBoost.MH: one two-class AdaBoost for each class against the rest."""
+
+    _algorithm = AdaBoostMH
+    _paper_leaves = 2
