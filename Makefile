@@ -1,0 +1,35 @@
+# Every target sets up what it needs. PYTHON must be 3.11 or later.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+
+.PHONY: covertype test lint acceptance benchmark
+
+covertype: $(VENV)/.core
+	$(BIN)/dask-submit --workers 2 jobs/covertype.py $(ARGS)
+
+test: $(VENV)/.development
+	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.development
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+acceptance: $(VENV)/.development
+	$(BIN)/pytest -m acceptance --timeout 1800 $(ARGS)
+
+benchmark: $(VENV)/.development
+	$(BIN)/python benchmarks/time_to_error.py $(ARGS)
+
+$(VENV)/.core: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) .
+	touch $@
+
+$(VENV)/.development: $(VENV)/.core
+	$(INSTALL) '.[test,lint,benchmark]'
+	touch $@

@@ -1,0 +1,106 @@
+"""Train classifiers on Covertype, and print their test error and training time.
+
+    dask-submit jobs/covertype.py --algorithms marginboost --output models
+
+To use it as a template, change LABEL, the split in `main`, and the models' parameters.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import dask.dataframe as dd
+import fsspec
+import pandas as pd
+from distributed import get_client, wait
+
+import distmargin
+
+LABEL = "label"
+# The rows are clean and plentiful, so these train on all of them instead of holding some out.
+MODELS: dict[str, Callable[[], Any]] = {
+    "gentleboost": lambda: distmargin.GentleBoostClassifier(n_estimators=40, early_stopping=False),
+    "adaboost-me": lambda: distmargin.AdaBoostMEClassifier(n_estimators=120, early_stopping=False),
+    "adaboost-ml": lambda: distmargin.AdaBoostMLClassifier(n_estimators=120, early_stopping=False),
+    "marginboost": lambda: distmargin.MarginBoostClassifier(n_estimators=100, early_stopping=False),
+}
+DEFAULT_MODELS = list(MODELS)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--data",
+        default=str(Path(__file__).resolve().parent / "data" / "covertype.parquet"),
+        metavar="PATH_OR_URL",
+        help=f"Parquet with the columns {LABEL!r} and 'test' (default: the copy beside this job)",
+    )
+    parser.add_argument(
+        "--algorithms",
+        default=",".join(DEFAULT_MODELS),
+        metavar="A,B|all",
+        help=f"any of {', '.join(MODELS)} (default: %(default)s)",
+    )
+    parser.add_argument("--output", default="output", metavar="DIR", help="a folder or fsspec URL")
+    arguments = parser.parse_args()
+    names = [name.strip().lower() for name in arguments.algorithms.split(",") if name.strip()]
+    arguments.algorithms = list(MODELS if names == ["all"] else dict.fromkeys(names))
+    if not names or set(arguments.algorithms) - set(MODELS):
+        parser.error(f"--algorithms takes 'all', or any of {', '.join(MODELS)}")
+    return arguments
+
+
+def read(url: str, client: Any) -> Any:
+    """Let the workers read the data, or send it to them if they cannot see it."""
+    filesystem, path = fsspec.core.url_to_fs(url)
+    if not filesystem.exists(path):
+        raise SystemExit(f"There is no data at {url}. Check --data.")
+    n_partitions = 4 * len(client.nthreads())
+    if all(client.run(lambda: filesystem.exists(path)).values()):
+        frame = dd.read_parquet(path, filesystem=filesystem, split_row_groups=True)
+        return frame.repartition(npartitions=max(n_partitions, frame.npartitions))
+    return dd.from_pandas(pd.read_parquet(path, filesystem=filesystem), n_partitions, sort=False)
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    try:
+        client = get_client()
+    except ValueError:
+        raise SystemExit("This job needs a Dask client. Run it with dask-submit.") from None
+    output, folder = fsspec.core.url_to_fs(arguments.output)
+    output.makedirs(folder, exist_ok=True)  # a bad path fails now, not after training
+    client.wait_for_workers(1)
+
+    frame = read(arguments.data, client)
+    if not {LABEL, "test"} <= set(frame.columns):
+        raise SystemExit(
+            f"{arguments.data} needs the columns {LABEL!r} and 'test' (true or false)."
+        )
+    is_test = frame["test"].astype(bool)
+    train, test = client.persist([frame[rows].drop(columns="test") for rows in (~is_test, is_test)])
+    wait([train, test])
+    sizes = {"train_rows": len(train), "test_rows": len(test)}
+    print(
+        f"{len(train):,} training rows, {len(test):,} test rows, {len(client.nthreads())} workers"
+    )
+
+    metrics = {}
+    for name in arguments.algorithms:
+        started = time.perf_counter()
+        model = MODELS[name]().fit(train, LABEL)
+        seconds = time.perf_counter() - started
+        model.save(f"{arguments.output}/{name}.dmm")
+        metrics[name] = {"test_error": 1 - model.score(test, LABEL), "seconds": seconds, **sizes}
+        output.pipe_file(f"{folder}/metrics.json", json.dumps(metrics, indent=2).encode())
+
+    print(f"\n{'algorithm':<14}{'test error':>11}{'seconds':>9}")
+    for name, result in metrics.items():
+        print(f"{name:<14}{result['test_error']:>11.2%}{result['seconds']:>9.1f}")
+
+
+if __name__ == "__main__":
+    main()
