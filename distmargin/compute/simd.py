@@ -291,15 +291,29 @@ def any_nonzero(_: Any, vector: Any) -> Any:
 
 @_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start loading `array[index]` into the cache."""
+    """Start loading `array.flat[index]` into the cache. Any index is harmless."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, args), cgutils.voidptr_t)
+        data = context.make_array(array)(context, builder, args[0]).data
+        offset = context.cast(builder, args[1], index, types.intp)
+        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
         kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
         function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
         builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
 
     return types.void(array, index), build
+
+
+@_intrinsic
+def select(_: Any, condition: Any, chosen: Any, other: Any) -> Any:
+    """`chosen if condition else other`, kept from becoming a branch that would mispredict."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        result = builder.select(*args)
+        result.set_metadata("unpredictable", builder.module.add_metadata([]))
+        return result
+
+    return chosen(types.boolean, chosen, chosen), build
 
 
 @_intrinsic

@@ -16,9 +16,9 @@ from distmargin.model_file import ModelFile, require
 from distmargin.trees import routing
 from distmargin.trees.binning import MAX_BINS, Bins
 from distmargin.trees.layout import Layout, plain_layout
-from distmargin.trees.rows import Rows, bin_rows
+from distmargin.trees.rows import Rows, bin_rows, block
 
-_BLOCK_ROWS = 16384  # whose bins and scores stay in the cache while every tree visits them
+_BLOCK_ROWS = 2**15  # enough to share each split's set-up, and few enough to stay in the cache
 
 
 class Shape(NamedTuple):
@@ -41,10 +41,10 @@ def find_leaves(
     shape: Shape, layout: Layout, rows: Rows, members: Array, leaves: Array, threads: Threads
 ) -> None:
     """Set `leaves[row]` for each member."""
-    routes = routing.compile_routes(layout, shape.splits, shape.categories)
+    tree = routing.index_splits(shape.splits, shape.categories, layout.features["categorical"])
     threads.over_rows(
-        lambda start, stop: routing.find_leaves(
-            layout.features, rows, routes, members[start:stop], routing.make_walkers(), leaves
+        lambda start, stop: routing.Router(stop - start, len(shape.splits)).find_leaves(
+            layout.features, rows, tree, members[start:stop], leaves
         ),
         len(members),
         cost=4,
@@ -103,60 +103,55 @@ class Forest:
 
     def staged_scores(self, table: Table, ends: Sequence[int], threads: Threads) -> Iterator[Array]:
         """Yield one array, again and again, holding the scores of the trees before each end."""
-        layout, routes = self._for_sparse if isinstance(table, SparseTable) else self._for_dense
+        layout = self._sparse_layout if isinstance(table, SparseTable) else self._dense_layout
         scores = np.zeros((table.n_rows, self.n_classes))
         rows = bin_rows([table], self.bins, layout, threads)
         for trees in itertools.pairwise([0, *ends]):
-            self._add(layout, routes, range(*trees), rows, scores, threads)
+            self.add_scores(layout, rows, scores, threads, range(*trees))
             yield scores
 
-    def add_scores(self, layout: Layout, rows: Rows, scores: Array, threads: Threads) -> None:
-        """Add the trees' values to the scores of rows that are already binned."""
-        routes = routing.compile_routes(layout, self.splits, self.categories)
-        self._add(layout, routes, range(len(self.starts) - 1), rows, scores, threads)
-
-    def _add(
+    def add_scores(
         self,
         layout: Layout,
-        routes: Array,
-        trees: range,
         rows: Rows,
         scores: Array,
         threads: Threads,
+        trees: range | None = None,
     ) -> None:
+        """Add the values of some trees, or of all, to the scores of rows that are already binned."""
+        trees = range(len(self.starts) - 1) if trees is None else trees
+        starts, splits = self.starts[trees.start : trees.stop + 1], self._indexed_splits
+        # Each earlier tree has one more leaf than splits.
+        values, classes = self.values[trees.start :], self.classes[trees.start :]
+
         def add(start: int, stop: int) -> None:
-            walkers = routing.make_walkers()
+            router = routing.Router(min(stop - start, _BLOCK_ROWS), len(self.splits))
             for first in range(start, stop, _BLOCK_ROWS):
-                members = np.arange(first, min(first + _BLOCK_ROWS, stop), dtype=np.uint32)
-                routing.add_scores(
-                    layout.features,
-                    rows,
-                    routes,
-                    self.starts[trees.start : trees.stop + 1],
-                    self.values[trees.start :],  # each earlier tree has one more leaf than splits
-                    self.classes[trees.start :],
-                    members,
-                    walkers,
-                    scores,
+                end = min(first + _BLOCK_ROWS, stop)
+                some = block(rows, first, end)
+                router.add_scores(
+                    layout.features, some, splits, starts, values, classes, scores[first:end]
                 )
 
         threads.over_rows(add, len(scores), cost=4 * len(trees))
 
     @cached_property
-    def _for_dense(self) -> tuple[Layout, Array]:
-        return self._compile(is_sparse=False)
+    def _indexed_splits(self) -> routing.Splits:
+        return routing.index_splits(self.splits, self.categories, self.bins.categorical)
 
     @cached_property
-    def _for_sparse(self) -> tuple[Layout, Array]:
-        return self._compile(is_sparse=True)
+    def _dense_layout(self) -> Layout:
+        return plain_layout(self.bins, self._used_features(), is_sparse=False)
 
-    def _compile(self, is_sparse: bool) -> tuple[Layout, Array]:
-        used = np.flatnonzero(np.bincount(self.splits["feature"]))
-        layout = plain_layout(self.bins, used, is_sparse)
-        return layout, routing.compile_routes(layout, self.splits, self.categories)
+    @cached_property
+    def _sparse_layout(self) -> Layout:
+        return plain_layout(self.bins, self._used_features(), is_sparse=True)
+
+    def _used_features(self) -> Array:
+        return np.flatnonzero(np.bincount(self.splits["feature"]))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if not name.startswith("_for")}
+        return {name: value for name, value in vars(self).items() if not name.startswith("_")}
 
     def to_arrays(self) -> dict[str, Array]:
         return {

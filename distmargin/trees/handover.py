@@ -9,6 +9,7 @@ from distmargin._types import Array
 from distmargin.compute.collective import Arrays, Collective
 from distmargin.compute.kernel import kernel
 from distmargin.compute.threads import Threads
+from distmargin.trees.histograms import prefetch_row
 from distmargin.trees.layout import Layout
 from distmargin.trees.rows import Rows, join_lists, take_lists
 from distmargin.trees.shared import SharedNodes
@@ -140,6 +141,7 @@ def _gather(
     dense: Array, statistics: Array, members: Array, out: Array, out_statistics: Array
 ) -> None:
     for i in range(len(members)):
+        prefetch_row(dense, statistics, members, i)
         row = members[i]
         out_statistics[i] = statistics[row]
         for column in range(dense.shape[1]):

@@ -26,6 +26,8 @@ from distmargin.trees.rows import Rows
 
 CLASS_BITS = 10
 
+_PREFETCH_ROWS = 24
+
 
 class Lists(NamedTuple):
     """Room for many histograms. Each is a range of entries that starts with the node's total."""
@@ -78,13 +80,23 @@ def _complete_sums(statistics: Any, sums: Any) -> Any:
     return lambda statistics, sums: sums
 
 
+@inline
+def prefetch_row(dense: Array, statistics: Array, members: Array, position: int) -> None:
+    """Start loading a later member. A node's rows are too scattered for the hardware to guess."""
+    row = members[np.uint64(min(position + _PREFETCH_ROWS, len(members) - 1))]
+    simd.prefetch(statistics, row)
+    simd.prefetch(dense, row * np.uint64(dense.shape[1]))
+
+
 @subroutine
 def accumulate(
     layout: Layout, rows: Rows, statistics: Array, members: Array, table: Array, touched: Array
 ) -> None:
     """Add the rows `members` to the table, and mark the sparse slots that they touch."""
     column_slots, dense = layout.column_slots, rows.dense
-    for row in members:
+    for position in range(len(members)):
+        prefetch_row(dense, statistics, members, position)
+        row = members[position]
         statistic = read_statistic(statistics, row)
         add_statistic(table, TOTAL_SLOT, statistic)
         for column in range(len(column_slots)):

@@ -12,6 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
+from distmargin.compute import simd
 from distmargin.compute.collective import Collective
 from distmargin.compute.kernel import inline, kernel
 from distmargin.trees.binning import Bins, Survey
@@ -140,7 +141,7 @@ def bin_of(value: float, edges: Array, start: int, count: int, categorical: bool
     low, length = np.uint64(start), np.uint64(count)
     while length > 1:  # a binary search whose only branch is this predictable one
         half = length >> np.uint64(1)
-        low += half * np.uint64(edges[low + half - np.uint64(1)] < value)
+        low = simd.select(edges[low + half - np.uint64(1)] < value, low + half, low)
         length -= half
     if categorical:
         return np.int64(low) - start if edges[low] == value else count  # type: ignore[return-value]

@@ -18,6 +18,7 @@ class Rows(NamedTuple):
     dense: Array  # uint8, (rows, columns)
     starts: Array  # int64, of each row's list and their end; empty if no feature is sparse
     slots: Array  # uint32, rising within a row
+    by_column: Array = np.empty((0, 0), np.uint8)  # `dense` transposed, or empty
 
 
 def bin_rows(tables: Sequence[Table], bins: Bins, layout: Layout, threads: Threads) -> Rows:
@@ -55,14 +56,14 @@ def _bin(chunks: list[Chunk], bins: Bins, layout: Layout, threads: Threads) -> t
 
     def fill(chunk: Chunk) -> Rows:
         entries = chunk.entries()
-        block = Rows(
+        out = Rows(
             dense[chunk.rows],
             np.zeros(len(entries.starts), np.int64),
             np.empty(len(entries.values), np.uint32),
         )
-        _bin_entries(entries, bins.edges, bins.starts, features, zero_row, block, clashes)
-        starts = block.starts if layout.has_sparse else block.starts[:0].copy()
-        return Rows(block.dense, starts, block.slots[: block.starts[-1]].copy())
+        _bin_entries(entries, bins.edges, bins.starts, features, zero_row, out, clashes)
+        starts = out.starts if layout.has_sparse else out.starts[:0].copy()
+        return Rows(out.dense, starts, out.slots[: out.starts[-1]].copy())
 
     return Rows(dense, *join_lists(threads.map(fill, chunks), layout.has_sparse)), clashes
 
@@ -104,8 +105,8 @@ def join_lists(blocks: Sequence[Rows], has_sparse: bool) -> tuple[Array, Array]:
     """The `starts` and `slots` of the blocks' rows, one block after another."""
     if not has_sparse:
         return np.empty(0, np.int64), np.empty(0, np.uint32)
-    lengths = np.concatenate([[0], *(np.diff(block.starts) for block in blocks)])
-    slots = np.concatenate([np.empty(0, np.uint32), *(block.slots for block in blocks)])
+    lengths = np.concatenate([[0], *(np.diff(each.starts) for each in blocks)])
+    slots = np.concatenate([np.empty(0, np.uint32), *(each.slots for each in blocks)])
     return np.cumsum(lengths), slots
 
 
@@ -117,6 +118,15 @@ def take_lists(rows: Rows, chosen: Array) -> tuple[Array, Array]:
     starts = np.append(0, np.cumsum(lengths))
     sources = np.repeat(rows.starts[chosen] - starts[:-1], lengths) + np.arange(starts[-1])
     return starts, rows.slots[sources]
+
+
+def with_columns(rows: Rows) -> Rows:
+    """Add the transposed copy, in which a pass over one feature reads far less memory."""
+    return rows._replace(by_column=np.ascontiguousarray(rows.dense.T))
+
+
+def block(rows: Rows, start: int, stop: int) -> Rows:
+    return with_columns(Rows(rows.dense[start:stop], rows.starts[start : stop + 1], rows.slots))
 
 
 def take(rows: Rows, chosen: Array) -> Rows:

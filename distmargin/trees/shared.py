@@ -11,7 +11,7 @@ from distmargin.trees.histograms import Lists, accumulate, drain, make_lists, su
 from distmargin.trees.layout import Layout
 from distmargin.trees.nodes import NONE, add_children
 from distmargin.trees.routing import partition
-from distmargin.trees.rows import Rows
+from distmargin.trees.rows import Rows, with_columns
 from distmargin.trees.splitting import Rules, Scratch, find_split
 
 _KEPT_BYTES = 2**28  # for histograms that wait for their node's split; the rest are rebuilt
@@ -28,7 +28,7 @@ class SharedNodes:
         collective: Collective,
         threads: Threads,
     ) -> None:
-        self._layout, self._rows, self._scratches = layout, rows, scratches
+        self._layout, self._rows, self._scratches = layout, with_columns(rows), scratches
         self._collective, self._threads = collective, threads
         self._n_entries = len(layout.slots)
         (lanes,) = scratches[0].table.dtype["lanes"].shape
@@ -82,7 +82,7 @@ class SharedNodes:
                 ranges[stripe],
                 self.order,
                 self._spare,
-                self._scratches[stripe].mask,
+                self._scratches[stripe].sides,
                 middles[stripe],
             ),
             len(ranges),
@@ -146,13 +146,15 @@ def _partition(
     ranges: Array,
     order: Array,
     spare: Array,
-    mask: Array,
+    sides: Array,
     middles: Array,
 ) -> None:
     for i in range(len(parents)):
         start, stop = ranges[i, 0], ranges[i, 1]
         node = nodes[parents[i]]
-        middles[i] = start + partition(layout, rows, node, order[start:stop], spare[start:], mask)
+        feature, members = layout.features[node.feature], order[start:stop]
+        n_left = partition(feature, node, node.categories, rows, members, spare[start:], sides)
+        middles[i] = start + n_left
 
 
 @kernel

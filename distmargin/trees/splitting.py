@@ -16,6 +16,7 @@ from distmargin.compute.kernel import inline, subroutine
 from distmargin.compute.simd import Vector
 from distmargin.trees.histograms import Lists, make_lists
 from distmargin.trees.layout import Layout
+from distmargin.trees.routing import make_sides
 
 # A score must beat the best so far by this factor, so that rounding never decides a tie: the first
 # feature and the lowest threshold win it.
@@ -42,7 +43,7 @@ class Scratch(NamedTuple):
     feature: Lists  # one feature's bins, then the same reordered
     keys: Array
     ranking: Array
-    mask: Array
+    sides: Array
 
 
 def make_scratch(layout: Layout, lanes: int) -> Scratch:
@@ -53,7 +54,7 @@ def make_scratch(layout: Layout, lanes: int) -> Scratch:
         make_lists(2 * _BINS, lanes),
         np.zeros(_BINS),
         np.zeros(_BINS, np.int64),
-        np.zeros(4, np.uint64),
+        make_sides(),
     )
 
 

@@ -74,7 +74,8 @@ def grow_subtrees(
             if left + 2 > len(nodes):
                 continue
             members = order[node.start : node.start + node.n_rows]
-            n_left = partition(layout, rows, node, members, spare[node.start :], scratch.mask)
+            feature, room = layout.features[node.feature], spare[node.start :]
+            n_left = partition(feature, node, node.categories, rows, members, room, scratch.sides)
             add_children(nodes, node, left, n_left)
             if node.depth + 1 >= rules.max_depth:
                 continue
