@@ -1,0 +1,50 @@
+"""Seeded data and small helpers that several test files share."""
+
+import numpy as np
+import pandas as pd
+
+import distmargin
+from distmargin.data.part import Part, RankData
+from distmargin.engines.choice import InProcessRanks
+
+BOOSTERS = [
+    distmargin.GentleBoostClassifier,
+    distmargin.AdaBoostMEClassifier,
+    distmargin.AdaBoostMLClassifier,
+    distmargin.AdaBoostMHClassifier,
+    distmargin.MarginBoostClassifier,
+]
+
+
+def numbers(n_rows=300, n_classes=3, seed=0, noise=0.7):
+    """Five features with few enough values that binning loses nothing, and noisy labels."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(n_rows, 5)).round(1)
+    scores = np.sin(X @ np.random.default_rng(1).normal(size=(5, n_classes)) * 0.7)
+    return X, (scores + noise * 0.5 * rng.normal(size=scores.shape)).argmax(axis=1)
+
+
+def mixed_frame(n_rows=3000, seed=0):
+    """Continuous, missing, string, one-hot and rare columns, with the class in `label`."""
+    rng = np.random.default_rng(seed)
+    X, y = numbers(n_rows, seed=seed)
+    frame = pd.DataFrame(X + rng.normal(size=X.shape) / 50, columns=list("abcde"))
+    frame.loc[rng.random(n_rows) < 0.1 * (1 + y), "b"] = np.nan
+    frame["colour"] = np.array(["red", "green", "blue", "grey", None])[
+        (y + rng.integers(0, 3, n_rows)) % 5
+    ]
+    soil = (2 * y + rng.integers(0, 4, n_rows)) % 7
+    for kind in range(7):
+        frame[f"soil{kind}"] = (soil == kind).astype(np.int8)
+    for rare in range(40):
+        frame[f"rare{rare}"] = (rng.random(n_rows) < 0.05) * rng.integers(-2, 3, n_rows) * (1 + y)
+    frame["label"] = np.array(["fir", "oak", "pine"])[y]
+    return frame
+
+
+def on_ranks(frame, n_ranks, seed=0, weights=None):
+    """The frame cut at random into twice as many partitions as ranks, one of them empty."""
+    cuts = np.sort(np.random.default_rng(seed).integers(0, len(frame), 2 * n_ranks - 2))
+    bounds = [0, 0, *cuts, len(frame)]
+    parts = [Part(frame.iloc[bounds[i] : bounds[i + 1]], "label", weights) for i in range(2 * n_ranks)]
+    return InProcessRanks([RankData(parts[rank::n_ranks]) for rank in range(n_ranks)])

@@ -1,0 +1,92 @@
+import math
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from distmargin import MarginBoostClassifier
+from distmargin.boosting.dataset import prepare
+from distmargin.compute.collective import Collective
+from distmargin.compute.exact import ExactSums
+from distmargin.compute.threads import Threads
+from distmargin.data import holdout
+from distmargin.data.part import Part, RankData
+from distmargin.trees.layout import SPARSE, UNUSED
+
+pytestmark = pytest.mark.kernels
+
+
+def binned(X, **options):
+    settings = MarginBoostClassifier(**options)._settings()
+    data = RankData([Part(X, np.arange(len(X)) % 2)])
+    return prepare(data, settings, None, Collective.alone(), Threads())
+
+
+def edges_of(dataset, feature):
+    return dataset.bins.edges[slice(*dataset.bins.starts[feature : feature + 2])]
+
+
+def assert_rows_hold_their_bins(dataset, X):
+    layout, rows = dataset.training.layout, dataset.training.rows
+    for index, feature in enumerate(layout.features):
+        edges = edges_of(dataset, index)
+        expected = np.where(np.isnan(X[:, index]), len(edges) + 1, edges.searchsorted(X[:, index]))
+        found = np.full(len(X), feature["zero_bin"])
+        if feature["column"] == UNUSED:
+            assert len(set(expected)) == 1
+            continue
+        if feature["column"] == SPARSE:
+            holders = np.repeat(np.arange(len(X)), np.diff(rows.starts))
+            stored = rows.slots.astype(int) - feature["first_slot"]
+        else:
+            holders = np.arange(len(X))
+            stored = rows.dense[:, feature["column"]].astype(int) - feature["first_byte"]
+        own = (stored >= 0) & (stored <= feature["missing_bin"])
+        found[holders[own]] = stored[own]
+        assert np.array_equal(found, expected)
+
+
+@given(arrays(float, st.tuples(st.integers(2, 40), st.integers(1, 4))), st.integers(2, 255))
+def test_any_floats_are_binned_as_searchsorted_would(X, max_bins):
+    dataset = binned(X, max_bins=max_bins)
+    assert_rows_hold_their_bins(dataset, X)
+    for feature, column in enumerate(X.T):
+        distinct, edges = np.unique(column[~np.isnan(column)]), edges_of(dataset, feature)
+        assert len(edges) < max_bins
+        if len(distinct) <= max_bins:
+            assert np.array_equal(edges.searchsorted(distinct), np.arange(len(distinct)))
+
+
+def test_bins_are_even_around_a_dominant_value():
+    column = np.concatenate([np.zeros(9000), np.random.default_rng(0).normal(size=3100)])
+    edges = edges_of(binned(column[:, None], max_bins=32), 0)
+    counts = np.sort(np.bincount(edges.searchsorted(column)))
+    assert (len(counts), counts[-1]) == (32, 9000)
+    assert counts[-2] < 130
+
+
+def test_one_hot_groups_become_one_column_each():
+    rng = np.random.default_rng(0)
+    X = np.hstack([np.eye(k)[rng.integers(0, k, 2000)] for k in (4, 40)] + [rng.random((2000, 2))])
+    dataset = binned(X)
+    assert dataset.training.rows.dense.shape[1] == 4
+    assert_rows_hold_their_bins(dataset, X)
+
+
+def test_what_the_sample_misses_is_still_found(monkeypatch):
+    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 20)
+    rng = np.random.default_rng(0)
+    X = np.hstack([rng.random((3000, 30)) < 0.02, rng.random((3000, 1))])
+    dataset = binned(X)
+    assert (np.diff(dataset.bins.starts)[:30] == 1).all()
+    assert dataset.training.layout.has_sparse  # evicted from the bundles that the sample allowed
+    assert_rows_hold_their_bins(dataset, X)
+
+
+@given(arrays(float, st.integers(0, 50), elements=st.floats(-1e300, 1e300)))
+def test_exact_sums_round_once(values):
+    (total,) = ExactSums(Collective.alone(), Threads())((np.ones(len(values)), values))
+    assert total == float(sum(map(Fraction, values))) == math.fsum(values)

@@ -1,0 +1,234 @@
+"""Each booster against its naive twin, and the ways in which a fit can end."""
+
+import dataclasses
+import warnings
+
+import naive
+import numpy as np
+import pytest
+from samples import BOOSTERS, mixed_frame, numbers
+from scipy.special import expit, softmax
+from sklearn.ensemble import AdaBoostClassifier
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
+from sklearn.tree import DecisionTreeClassifier
+
+from distmargin import (
+    AdaBoostMEClassifier,
+    AdaBoostMHClassifier,
+    AdaBoostMLClassifier,
+    GentleBoostClassifier,
+    MarginBoostClassifier,
+)
+
+each_booster = pytest.mark.parametrize("booster", BOOSTERS)
+
+TWINS = {
+    "gentleboost": (GentleBoostClassifier.from_paper(), naive.gentleboost, (8,)),
+    "gentleboost shrunk": (
+        GentleBoostClassifier(max_leaf_nodes=5, learning_rate=0.5, l2_regularization=0.3, max_features=1),
+        naive.gentleboost,
+        (5, 0.5, 0.3),
+    ),
+    "me": (AdaBoostMEClassifier.from_paper(), naive.adaboost_me, (3,)),
+    "me shrunk": (
+        AdaBoostMEClassifier.from_paper(max_leaf_nodes=9, learning_rate=0.5),
+        naive.adaboost_me,
+        (9, 0.5),
+    ),
+    "ml": (AdaBoostMLClassifier.from_paper(), naive.adaboost_ml, (3,)),
+    "mh": (AdaBoostMHClassifier.from_paper(), naive.adaboost_mh, (2,)),
+    **{
+        f"marginboost {loss}": (
+            MarginBoostClassifier(
+                loss=loss, max_leaf_nodes=10, learning_rate=0.4, l2_regularization=1, max_features=1
+            ),
+            naive.marginboost,
+            (10, 0.4, 1.0, loss),
+        )
+        for loss in ("exponential", "logit", "multinomial")
+    },
+}
+
+
+@pytest.mark.kernels
+@pytest.mark.parametrize("name", TWINS)
+def test_every_round_matches_the_naive_algorithm(name):
+    model, twin, arguments = TWINS[name]
+    X, y = numbers(200)
+    X[::9, 2] = np.nan
+    weights = np.random.default_rng(0).uniform(0.2, 3, len(y))
+    for n_rounds, expected in zip(range(1, 9), twin(X, y, weights, 3, *arguments), strict=False):
+        scores = model.set_params(n_estimators=n_rounds).fit(X, y, weights).decision_function(X)
+        np.testing.assert_allclose(scores, expected, atol=2e-5, err_msg=f"round {n_rounds}")
+    assert np.abs(expected).max() > 0.5
+
+
+def test_adaboost_me_is_scikit_learns_samme():
+    X, y = numbers(400, n_classes=5)
+    weights = np.random.default_rng(0).uniform(0.5, 2, len(y))  # so that no two splits tie
+    ours = AdaBoostMEClassifier.from_paper(n_estimators=20).fit(X, y, weights)
+    theirs = AdaBoostClassifier(DecisionTreeClassifier(max_leaf_nodes=5), n_estimators=20)
+    stages = zip(ours.staged_predict(X), theirs.fit(X, y, weights).staged_predict(X), strict=True)
+    assert all(np.array_equal(*pair) for pair in stages)
+
+
+@pytest.mark.parametrize(
+    ("booster", "unnormalised"),
+    [
+        (GentleBoostClassifier, np.exp),
+        (AdaBoostMEClassifier, np.exp),
+        (AdaBoostMLClassifier, lambda f: 1 + np.exp(f)),
+        (MarginBoostClassifier, np.exp),
+    ],
+)
+def test_probabilities_follow_the_link(booster, unnormalised):
+    X, y = numbers()
+    model = booster(n_estimators=5).fit(X, y)
+    expected = unnormalised(model.decision_function(X))
+    np.testing.assert_allclose(model.predict_proba(X), expected / expected.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("booster", [AdaBoostMHClassifier, MarginBoostClassifier])
+def test_probabilities_approach_the_true_ones(booster):
+    truth = softmax(np.random.default_rng(0).normal(size=(4, 3)), axis=1)
+    cell, y = np.divmod(np.arange(12), 3)
+    model = booster(n_estimators=300, max_leaf_nodes=4, l2_regularization=0)
+    model.fit(cell[:, None], y, truth.ravel())
+    np.testing.assert_allclose(model.predict_proba(np.arange(4)[:, None]), truth, atol=2e-3)
+
+
+def test_two_classes_give_one_score():
+    X, y = numbers(n_classes=2)
+    model = MarginBoostClassifier(n_estimators=5).fit(X, y)
+    np.testing.assert_allclose(expit(model.decision_function(X)), model.predict_proba(X)[:, 1])
+
+
+@each_booster
+@pytest.mark.parametrize("rate", [1.0, 50.0])
+def test_separable_data_keeps_scores_finite(booster, rate):
+    X, y = numbers(120, noise=0)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        model = booster(n_estimators=300, learning_rate=rate, l2_regularization=0).fit(X, y)
+        scores = model.decision_function(X)
+        assert np.isfinite(model.predict_proba(X)).all()
+    assert np.isfinite(scores).all()
+    np.testing.assert_allclose(scores.sum(axis=1), 0, atol=1e-9 * (1 + np.abs(scores).max()))
+    assert model.stop_reason_ in ("max_rounds", "perfect_fit", "no_progress")
+    assert rate > 1 or model.score(X, y) == 1
+
+
+@pytest.mark.parametrize("booster", [AdaBoostMEClassifier, AdaBoostMLClassifier, AdaBoostMHClassifier])
+def test_a_perfect_tree_ends_the_fit(booster):
+    y = np.arange(30) // 10
+    model = booster(max_leaf_nodes=3).fit(y[:, None], y)
+    assert (model.stop_reason_, model.n_estimators_) == ("perfect_fit", 1)
+    assert model.score(y[:, None], y) == 1
+
+
+@each_booster
+def test_useless_features_end_the_fit_with_a_usable_model(booster):
+    X, y = np.ones((30, 2)), np.arange(30) % 3
+    model = booster().fit(X, y)
+    assert model.stop_reason_ == "no_progress"
+    np.testing.assert_allclose(model.predict_proba(X), 1 / 3)
+
+
+def test_a_stall_warns_and_its_cure_works():
+    # Two classes interleave on each side, so a small tree gains most by sinking the absent ones.
+    x = np.random.default_rng(0).random(2000)
+    X, y = x[:, None], 2 * (x > 0.5) + (x * 40).astype(int) % 2
+    with pytest.warns(ConvergenceWarning, match="Raise max_leaf_nodes"):
+        AdaBoostMEClassifier.from_paper(max_leaf_nodes=2, n_estimators=30).fit(X, y)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert AdaBoostMEClassifier(max_leaf_nodes=200).fit(X, y).score(X, y) > 0.95
+
+
+def test_automatic_size_follows_the_signal():
+    X = np.random.default_rng(0).random((20_000, 2))
+    rings = (np.hypot(*X.T) * 20).astype(int) % 3
+    clean, noise = (
+        MarginBoostClassifier(n_estimators=1).fit(X, y).max_leaf_nodes_
+        for y in (rings, np.random.default_rng(1).permutation(rings))
+    )
+    assert clean > 20 * noise
+
+
+@each_booster
+def test_early_stopping_goes_back_to_the_last_improvement(booster):
+    (X, y), (X_held, y_held) = numbers(400, noise=2), numbers(400, seed=5, noise=2)
+    weights = np.random.default_rng(0).random(400)
+    model = booster(max_leaf_nodes=30, n_iter_no_change=5)
+    history = model.fit(X, y, eval_set=(X_held, y_held, weights)).history_
+    assert model.stop_reason_ == "early_stopping"
+    assert history["round"].tolist() == list(range(1, model.n_estimators_ + 6))
+    kept = history.iloc[model.n_estimators_ - 1]
+    assert kept.validation_error == pytest.approx(1 - model.score(X_held, y_held, weights))
+    expected = log_loss(y_held, model.predict_proba(X_held), sample_weight=weights)
+    assert kept.validation_log_loss == pytest.approx(expected)
+
+
+@each_booster
+def test_a_callback_ends_the_fit_at_its_round(booster):
+    X, y = numbers()
+    seen = []
+    model = booster(callbacks=[seen.append, lambda record: record.round == 4]).fit(X, y)
+    assert (model.stop_reason_, model.n_estimators_) == ("callback", 4)
+    assert [record.metrics["train_loss"] for record in seen] == model.history_.train_loss.tolist()
+    expected = booster(n_estimators=4).fit(X, y).decision_function(X)
+    assert np.array_equal(model.decision_function(X), expected)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        seen[0].round = 0
+
+
+@pytest.mark.kernels
+@each_booster
+def test_a_warm_start_equals_one_longer_fit(booster):
+    frame = mixed_frame(800)
+    options = {"subsample": 0.7, "max_features": 0.6, "early_stopping": True}
+    whole = booster(n_estimators=9, **options).fit(frame, "label")
+    resumed = booster(n_estimators=4, warm_start=True, **options).fit(frame, "label")
+    resumed.set_params(n_estimators=9).fit(frame, "label")
+    assert np.array_equal(resumed.decision_function(frame), whole.decision_function(frame))
+    assert resumed.history_.drop(columns="seconds").equals(whole.history_.drop(columns="seconds"))
+    np.testing.assert_allclose(resumed.feature_importances_, whole.feature_importances_)
+    with pytest.raises(ValueError, match="below the 9 rounds"):
+        resumed.set_params(n_estimators=3).fit(frame, "label")
+
+
+@each_booster
+def test_stages_are_the_shorter_fits(booster):
+    frame = mixed_frame(500)
+    stages = list(booster(n_estimators=4).fit(frame, "label").staged_predict(frame))
+    assert len(stages) == 4
+    for n_rounds, stage in enumerate(stages, 1):
+        assert np.array_equal(stage, booster(n_estimators=n_rounds).fit(frame, "label").predict(frame))
+
+
+def test_importances_find_the_features_that_matter():
+    X = np.random.default_rng(0).normal(size=(1000, 6))
+    model = MarginBoostClassifier(n_estimators=10, max_features=1).fit(X, (X[:, [1, 4]] > 0).sum(1))
+    assert model.feature_importances_.sum() == pytest.approx(1)
+    assert model.feature_importances_[[1, 4]].sum() > 0.95
+
+
+@pytest.mark.parametrize("option", [{"subsample": 0.5}, {"max_features": 0.3}, {"early_stopping": True}])
+def test_the_seed_drives_each_draw(option):
+    X, y = numbers()
+
+    def scores(seed, **extra):
+        fixed = {"n_estimators": 3, "max_leaf_nodes": 8, "max_features": 1.0, "random_state": seed}
+        return MarginBoostClassifier(**{**fixed, **extra}).fit(X, y).decision_function(X)
+
+    assert np.array_equal(scores(1), scores(2))
+    assert not np.array_equal(scores(1, **option), scores(2, **option))
+
+
+def test_progress_is_shown_on_request_and_not_for_short_fits(capsys):
+    X, y = numbers()
+    MarginBoostClassifier(n_estimators=3, verbose=True).fit(X, y)
+    assert "round 3/3: train_loss" in capsys.readouterr().err
+    MarginBoostClassifier(n_estimators=3, verbose=False).fit(X, y)
+    assert capsys.readouterr().err == ""

@@ -1,0 +1,42 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from samples import BOOSTERS, mixed_frame
+from sklearn.model_selection import GridSearchCV
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from distmargin import MarginBoostClassifier
+
+
+@parametrize_with_checks([booster(n_estimators=20) for booster in BOOSTERS])
+def test_check_estimator(estimator, check):
+    check(estimator)
+
+
+def test_a_grid_search_with_numpy_values_on_a_frame():
+    frame = mixed_frame(400)
+    grid = {"max_leaf_nodes": np.array([2, 12], np.int8), "l2_regularization": np.float32([1, 1e6])}
+    search = GridSearchCV(MarginBoostClassifier(n_estimators=5), grid, scoring="neg_log_loss", cv=2)
+    search.fit(frame.drop(columns="label"), frame.label)
+    assert search.best_params_ == {"max_leaf_nodes": 12, "l2_regularization": 1}
+    restored = pickle.loads(pickle.dumps(search))
+    assert np.array_equal(restored.predict_proba(frame), search.predict_proba(frame))
+
+
+@pytest.mark.parametrize("option", [{"max_bins": 256}, {"max_leaf_nodes": 2**21}, {"loss": "hinge"}])
+def test_a_bad_parameter_is_named(option):
+    with pytest.raises(ValueError, match=next(iter(option))):
+        MarginBoostClassifier(**option).fit([[0], [1]], [0, 1])
+
+
+def test_predicting_imports_no_cluster_library(tmp_path):
+    MarginBoostClassifier(n_estimators=2).fit([[0], [1]], [0, 1]).save(tmp_path / "model.dmm")
+    script = (
+        "import sys, distmargin; distmargin.load(sys.argv[1]).predict([[0]]);"
+        "print({'distributed', 'pyspark', 'xgboost'} & set(sys.modules))"
+    )
+    output = subprocess.check_output([sys.executable, "-c", script, tmp_path / "model.dmm"])
+    assert output.strip() == b"set()"
