@@ -139,5 +139,7 @@ def marginboost(X, y, weight, m, max_leaves, rate, l2, loss):
             H = np.where(own, (bend * ~own).sum(axis=1, keepdims=True), bend)
         G, H = G * weight[:, None], H * weight[:, None]
         leaves, _ = grow(X, G, H.sum(axis=1) / 2, max_leaves, l2)
-        f = f + centred(np.clip(rate * leaf_totals(leaves, G) / (leaf_totals(leaves, H) + l2), -2, 2))
+        f = f + centred(
+            np.clip(rate * leaf_totals(leaves, G) / (leaf_totals(leaves, H) + l2), -2, 2)
+        )
         yield f

@@ -46,5 +46,7 @@ def on_ranks(frame, n_ranks, seed=0, weights=None):
     """The frame cut at random into twice as many partitions as ranks, one of them empty."""
     cuts = np.sort(np.random.default_rng(seed).integers(0, len(frame), 2 * n_ranks - 2))
     bounds = [0, 0, *cuts, len(frame)]
-    parts = [Part(frame.iloc[bounds[i] : bounds[i + 1]], "label", weights) for i in range(2 * n_ranks)]
+    parts = [
+        Part(frame.iloc[bounds[i] : bounds[i + 1]], "label", weights) for i in range(2 * n_ranks)
+    ]
     return InProcessRanks([RankData(parts[rank::n_ranks]) for rank in range(n_ranks)])

@@ -48,7 +48,9 @@ def test_dask_frames_with_empty_partitions_keep_their_index(client):
     assert model.predict_proba(lazy).partitions[0].compute().shape == (0, 3)
     assert list(model.predict_proba(lazy).columns) == ["fir", "oak", "pine"]
     assert model.score(lazy, "label") == local.score(frame, "label")
-    assert next(model.staged_predict(lazy)).compute().tolist() == list(next(local.staged_predict(frame)))
+    assert next(model.staged_predict(lazy)).compute().tolist() == list(
+        next(local.staged_predict(frame))
+    )
 
 
 def test_prediction_is_lazy():
@@ -93,7 +95,9 @@ def test_a_callback_stops_a_cluster_at_its_round(client):
     "classes",
     [["c", "a", "b"], [True, False, False], [1, 5, 9], [-1.0, 7.0, 2.0], [2**62, 2**62 + 1, 0]],
 )
-@pytest.mark.parametrize("container", [np.array, list, pd.Series, pd.Categorical, pa.array, pd.array])
+@pytest.mark.parametrize(
+    "container", [np.array, list, pd.Series, pd.Categorical, pa.array, pd.array]
+)
 def test_labels_round_trip(classes, container):
     labels = [classes[i] for i in Y]
     model = fit(X, container(labels), n_estimators=30, max_leaf_nodes=50)
@@ -120,7 +124,10 @@ def test_labels_round_trip(classes, container):
         ((FRAME[["label"]], "label"), "no feature columns"),
         ((FRAME.assign(day=pd.Timestamp(0)), "label"), "'day' has the type datetime"),
         ((np.zeros((1500, 1)), np.arange(1500)), "limit is 1,000"),
-        ((pd.DataFrame({"id": np.arange(120_000).astype(str)}), np.arange(120_000) % 2), "'id' has"),
+        (
+            (pd.DataFrame({"id": np.arange(120_000).astype(str)}), np.arange(120_000) % 2),
+            "'id' has",
+        ),
         ((sparse.eye_array(200_000, format="csr"), np.arange(200_000) % 900), "limit is 2 GiB"),
     ],
 )
@@ -139,7 +146,9 @@ def test_categories_match_by_value_and_columns_by_name():
     assert model.feature_importances_[5] > 0
     pieces = [FRAME[:300], FRAME[300:]]
     orders = [["red", "blue", "grey", "green"], ["unused", "green", "grey", "red", "blue"]]
-    coded = [p.astype({"colour": pd.CategoricalDtype(o)}) for p, o in zip(pieces, orders, strict=True)]
+    coded = [
+        p.astype({"colour": pd.CategoricalDtype(o)}) for p, o in zip(pieces, orders, strict=True)
+    ]
     with dask.config.set({"dataframe.convert-string": False}):
         lazy = dd.from_map(lambda i: coded[i], [0, 1], meta=coded[0][:0], enforce_metadata=False)
         assert_same(fit(lazy, "label", max_features=1.0), model, FRAME)
@@ -209,7 +218,12 @@ def test_dense_and_sparse_storage_agree(booster, categorical):
 def test_whole_weights_equal_repeated_rows(booster, class_weight):
     rows = np.random.default_rng(1).normal(size=(700, 3))  # more values than bins
     y, counts = numbers(700)[1], np.random.default_rng(0).integers(0, 4, 700)
-    options = {"booster": booster, "class_weight": class_weight, "subsample": 0.8, "early_stopping": True}
+    options = {
+        "booster": booster,
+        "class_weight": class_weight,
+        "subsample": 0.8,
+        "early_stopping": True,
+    }
     weighted = fit(rows, y, counts, **options).decision_function(rows)
     repeated = fit(rows.repeat(counts, axis=0), y.repeat(counts), **options).decision_function(rows)
     np.testing.assert_allclose(weighted, repeated, atol=1e-5)

@@ -123,7 +123,10 @@ def test_limits_hold_on_random_problems(seed, n_rows, leaves, depth, min_weight,
 def test_equal_gains_break_by_path(leaves):
     # Four blocks hold the same pattern at four levels, so that their splits tie exactly.
     block, place = np.divmod(np.arange(16), 4)
-    X, sums = np.column_stack([block, place]).astype(float), 100 * block + np.array([0, 1, 4, 5])[place]
+    X, sums = (
+        np.column_stack([block, place]).astype(float),
+        100 * block + np.array([0, 1, 4, 5])[place],
+    )
     statistics = simd.pad(np.column_stack([sums, 0 * sums, 0 * sums, 0 * sums + 1]), np.int32, 4)
     expected = naive.grow(X, sums[:, None].astype(float), np.ones(16), leaves)
     for threshold in (0.0, math.inf):
@@ -150,7 +153,9 @@ def test_one_output_gets_the_best_of_all_category_subsets():
 def test_thousands_of_leaves_take_few_exchanges():
     rng = np.random.default_rng(3)
     X = rng.normal(size=(40_000, 4))
-    statistics = simd.pad(np.column_stack([np.sin(3 * X[:, :3]) * 999, np.full(len(X), 99)]), np.int32, 4)
+    statistics = simd.pad(
+        np.column_stack([np.sin(3 * X[:, :3]) * 999, np.full(len(X), 99)]), np.int32, 4
+    )
     first, *_ = grow(X, statistics, Limits(3000))
     shape, _, _, exchanges = grow(X, statistics, Limits(3000), 0.9 * first.gains.min(), ranks=2)
     assert len(shape.splits) == 2999

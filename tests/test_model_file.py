@@ -17,7 +17,9 @@ RELEASED = sorted((Path(__file__).parent / "models").glob("v*/boosters/*.dmm"))
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     path = tmp_path_factory.mktemp("saved") / "model.dmm"
-    MarginBoostClassifier(n_estimators=3, max_leaf_nodes=12, max_features=1).fit(FRAME, "label").save(path)
+    MarginBoostClassifier(n_estimators=3, max_leaf_nodes=12, max_features=1).fit(
+        FRAME, "label"
+    ).save(path)
     return path
 
 

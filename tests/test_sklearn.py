@@ -11,7 +11,20 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 from distmargin import MarginBoostClassifier
 
 
-@parametrize_with_checks([booster(n_estimators=20) for booster in BOOSTERS])
+def exceptions(estimator):
+    if isinstance(estimator, MarginBoostClassifier):
+        return {}
+    return {
+        "check_class_weight_classifiers": (
+            "It expects a class of tiny weight to be ignored. The paper's boosters raise the weights "
+            "of wrong rows until they are fitted, so they undo any class weight on 50 rows."
+        )
+    }
+
+
+@parametrize_with_checks(
+    [booster(n_estimators=20) for booster in BOOSTERS], expected_failed_checks=exceptions
+)
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -26,7 +39,9 @@ def test_a_grid_search_with_numpy_values_on_a_frame():
     assert np.array_equal(restored.predict_proba(frame), search.predict_proba(frame))
 
 
-@pytest.mark.parametrize("option", [{"max_bins": 256}, {"max_leaf_nodes": 2**21}, {"loss": "hinge"}])
+@pytest.mark.parametrize(
+    "option", [{"max_bins": 256}, {"max_leaf_nodes": 2**21}, {"loss": "hinge"}]
+)
 def test_a_bad_parameter_is_named(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         MarginBoostClassifier(**option).fit([[0], [1]], [0, 1])

@@ -12,6 +12,7 @@ from scipy.optimize import brentq
 
 from distmargin._types import Array
 from distmargin.boosting.booster import OwnMarginBooster
+from distmargin.boosting.tree_size import Pilot
 from distmargin.boosting.weights import RowWeights
 from distmargin.compute import simd
 from distmargin.compute.kernel import kernel
@@ -25,6 +26,11 @@ CHANCE_TOLERANCE = 1e-12
 
 
 class _VotingBooster(OwnMarginBooster):
+    @staticmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        # Small trees stall, and one that fits the rows ends the boosting.
+        return max(pilot.full_size // 3, n_classes)
+
     @property
     def lanes(self) -> int:
         return simd.lanes_for(self.n_classes + 1)

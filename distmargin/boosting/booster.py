@@ -9,6 +9,7 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.boosting.dataset import Dataset
 from distmargin.boosting.settings import Settings, StopReason
+from distmargin.boosting.tree_size import Pilot
 from distmargin.compute.collective import Collective
 from distmargin.compute.exact import ExactSums
 from distmargin.compute.hashing import draw, seed_for
@@ -90,9 +91,9 @@ class Booster(ABC):
         return get_loss("exponential").probabilities(scores)
 
     @staticmethod
-    def automatic_leaves(best_single_tree: int, n_classes: int) -> int:
-        """The size of boosted trees, given the size at which a single tree does best."""
-        return max(best_single_tree // 3, 8)
+    @abstractmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        """What `max_leaf_nodes="auto"` comes to."""
 
     def begin_round(self, number: int) -> None:
         self._round = number

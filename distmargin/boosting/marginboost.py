@@ -5,6 +5,7 @@ import numpy as np
 from distmargin import _relative_losses as relative
 from distmargin._types import Array
 from distmargin.boosting.booster import Booster
+from distmargin.boosting.tree_size import Pilot
 from distmargin.compute import simd
 from distmargin.compute.exact import power_of_two_above
 from distmargin.compute.kernel import kernel
@@ -20,6 +21,10 @@ _GRADIENT_BITS, _WEIGHT_BITS = 23, 7
 
 class MarginBoost(Booster):
     has_vector_leaves = True
+
+    @staticmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        return max(pilot.best_size // 3, 64)
 
     @property
     def lanes(self) -> int:

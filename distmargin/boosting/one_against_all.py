@@ -8,6 +8,7 @@ from scipy.special import log_expit, softmax
 from distmargin._types import Array
 from distmargin.boosting.adaboost import CHANCE_TOLERANCE, SMALLEST_ERROR
 from distmargin.boosting.booster import Booster, OwnMarginBooster
+from distmargin.boosting.tree_size import Pilot
 from distmargin.boosting.weights import RowWeights
 from distmargin.compute import simd
 from distmargin.compute.kernel import kernel
@@ -18,6 +19,11 @@ class GentleBoost(OwnMarginBooster):
     """Algorithm 6.1 of Zou, Zhu and Hastie."""
 
     lanes = 2
+
+    @staticmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        # Small trees stall; shrunken regression trees come to no harm from fitting the rows.
+        return max(pilot.full_size // 6, 64)
 
     def start(self) -> None:
         super().start()
@@ -51,6 +57,11 @@ class AdaBoostMH(Booster):
     @staticmethod
     def probabilities(scores: Array) -> Array:
         return np.asarray(softmax(log_expit(2 * scores), axis=1))
+
+    @staticmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        # A tree that separates its class ends that class's boosting.
+        return max(pilot.full_size // (2 * n_classes), 2)
 
     def start(self) -> None:
         self._margins = np.zeros((self.n_classes, len(self.leaves)))  # y F_c, with y = 1 or -1

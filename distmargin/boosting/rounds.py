@@ -8,7 +8,7 @@ from typing import NamedTuple
 from distmargin.boosting.booster import Booster
 from distmargin.boosting.dataset import Dataset, prepare
 from distmargin.boosting.settings import MAX_LEAVES, Settings, StopReason
-from distmargin.boosting.tree_size import best_single_tree_size
+from distmargin.boosting.tree_size import grow_pilot
 from distmargin.boosting.validation import EarlyStopping, Evaluation
 from distmargin.compute.collective import Collective
 from distmargin.compute.hashing import draw, seed_for
@@ -130,8 +130,8 @@ def _max_leaves(start: Ensemble, dataset: Dataset, collective: Collective, threa
         return start.setup.max_leaves
     salt = seed_for(start.settings.random_state, "pilot")
     data, identity = dataset.training, dataset.identity
-    best = best_single_tree_size(data, identity, n_classes, salt, collective, threads)
-    return start.algorithm.automatic_leaves(best, n_classes)
+    pilot = grow_pilot(data, identity, n_classes, salt, collective, threads)
+    return start.algorithm.automatic_leaves(pilot, n_classes)
 
 
 def _stalled_error(

@@ -1,11 +1,11 @@
 """`max_leaf_nodes="auto"`: a size that follows the data's signal, not only its row count.
 
-One pilot classification tree is grown on three quarters of the rows. The size at which it best
-predicts the other quarter is thousands of leaves on clean, intricate data and a handful on noise.
-Boosted trees are a fixed share of that size.
+One pilot classification tree is grown on three quarters of the rows until it fits them, and is
+scored on the other quarter. Each booster derives its tree size from what that shows.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,15 +26,20 @@ _MAX_PILOT_LEAVES = 2**14
 _MAX_PILOT_SUMS = 2**21  # leaves times classes
 
 
-def best_single_tree_size(
+class Pilot(NamedTuple):
+    full_size: int  # the leaves that fit its rows, up to a cap
+    best_size: int  # with the lowest held-out Brier score: a handful on noise
+
+
+def grow_pilot(
     data: LabelledRows,
     identity: RowIdentity,
     n_classes: int,
     salt: np.uint64,
     collective: Collective,
     threads: Threads,
-) -> int:
-    """The leaves with which one tree has its lowest Brier score. Every rank must call this."""
+) -> Pilot:
+    """Every rank must call this."""
     lanes, n_rows = simd.lanes_for(n_classes + 1), collective.count(len(data.labels))
     integers, exponent = to_fixed_point(data.weights, n_rows, collective)
     sides = [
@@ -63,7 +68,7 @@ def best_single_tree_size(
     shares = grown / np.maximum(grown.sum(axis=1, keepdims=True), 1)
     risks = (shares * (shares * held.sum(axis=1, keepdims=True) - 2 * held)).sum(axis=1)
     changes = risks[children].sum(axis=1) - risks[: n_leaves - 1]
-    return int(np.argmin(np.cumsum(np.append(0, changes)))) + 1
+    return Pilot(n_leaves, int(np.argmin(np.cumsum(np.append(0, changes)))) + 1)
 
 
 @kernel

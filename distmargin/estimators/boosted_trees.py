@@ -43,7 +43,8 @@ SHARED_DOCUMENTATION = """
     min_leaf_weight : float
         The least boosting weight (curvature for MarginBoost and GentleBoost) of a leaf.
     l2_regularization : float
-        Added to a leaf's weight or curvature wherever that divides.
+        Added to a leaf's weight or curvature wherever that divides. A split among more than eight
+        categories also loses this much gain for each further one.
     max_bins : int
         The most bins of a feature, up to 255. Missing values have one more.
     max_features : float

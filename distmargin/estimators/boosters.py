@@ -51,10 +51,9 @@ class MarginBoostClassifier(BoostedTrees):
     """
 
     loss: str = "exponential"
-    n_estimators: int = 300
-    learning_rate: float = 0.2
+    learning_rate: float = 0.15
     l2_regularization: float = 1.0
-    max_features: float = 0.5
+    max_features: float = 0.4
 
     _algorithm = MarginBoost
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -71,6 +70,7 @@ class GentleBoostClassifier(_PaperBooster):
     n_estimators: int = 100
     learning_rate: float = 0.5
     l2_regularization: float = 0.01
+    max_features: float = 0.4
 
     _algorithm = GentleBoost
     _paper_leaves = 8
@@ -93,8 +93,12 @@ class AdaBoostMLClassifier(_PaperBooster):
 
 
 @_documented
+@dataclass(kw_only=True, repr=False, eq=False)
 class AdaBoostMHClassifier(_PaperBooster):
     """AdaBoost.MH: one two-class AdaBoost for each class against the rest."""
+
+    n_estimators: int = 100
+    max_features: float = 0.4
 
     _algorithm = AdaBoostMH
     _paper_leaves = 2

@@ -22,6 +22,7 @@ from distmargin.trees.routing import make_sides
 # feature and the lowest threshold win it.
 _CLEARLY = 1 + 2.0**-36
 _POWER_ITERATIONS = 3
+_FREE_CATEGORIES = 8
 _BINS = 256
 
 
@@ -202,10 +203,13 @@ def _split_categories(
         ranking[place] = i
     for i in range(count):
         simd.store(bins.sums, _BINS + i, simd.load(bins.sums, ranking[i]))
-    best, cut, left_is_heavier = _best_cut(
-        rules, bins.sums, _BINS, _BINS + count - 1, simd.zero(bins.sums), total, best
+    # Sorting many categories finds a gain in pure noise, about equal for each, so each pays a fee.
+    fee = rules.l2 * max(count - _FREE_CATEGORIES, 0)
+    score, cut, left_is_heavier = _best_cut(
+        rules, bins.sums, _BINS, _BINS + count - 1, simd.zero(bins.sums), total, best + fee
     )
     if cut >= 0:
+        best = score - fee
         for word in range(4):
             node.categories[word] = ~np.uint64(0) if left_is_heavier else np.uint64(0)
         for i in range(count):
