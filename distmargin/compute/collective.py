@@ -55,8 +55,8 @@ class Mailbox:
 class Collective:
     """One rank's view of its group. Every rank must make the same calls in the same order.
 
-    Arrays travel without a copy where they can. Except with `allreduce`, do not change an array
-    that you have sent or received.
+    Arrays travel without a copy where they can. Except with `allreduce`, never change one that you
+    have received, nor one that you have sent until a later exchange has returned.
     """
 
     def __init__(self, rank: int, mailbox: Mailbox, send: Send) -> None:

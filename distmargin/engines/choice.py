@@ -1,6 +1,5 @@
 """The data's type picks the engine."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,11 @@ import dask
 
 from distmargin.data.part import Part, RankData
 from distmargin.engines.base import Engine
-from distmargin.engines.dask.partitions import persist_for_counting, split_into_parts
+from distmargin.engines.dask.partitions import (
+    current_client,
+    persist_for_counting,
+    split_into_parts,
+)
 from distmargin.engines.local import LocalEngine
 
 
@@ -23,7 +26,7 @@ class InProcessRanks:
 def engine_for(training: Part, evaluation: Part | None, n_jobs: int | None) -> Engine:
     if isinstance(training.features, InProcessRanks):
         return LocalEngine(training.features.ranks, n_jobs)
-    client = _current_client() if dask.is_dask_collection(training.features) else None
+    client = current_client() if dask.is_dask_collection(training.features) else None
     if client is not None:
         from distmargin.engines.dask.engine import DaskEngine
 
@@ -37,12 +40,3 @@ def _computed(whole: Part) -> Sequence[Part]:
         return [whole]
     held = persist_for_counting(whole)
     return list(dask.compute(*split_into_parts(held)))
-
-
-def _current_client() -> Any:
-    # Nobody has a client without importing distributed, which local users should not pay for.
-    distributed = sys.modules.get("distributed")
-    try:
-        return distributed and distributed.get_client()
-    except ValueError:
-        return None

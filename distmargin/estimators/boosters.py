@@ -70,7 +70,6 @@ class GentleBoostClassifier(_PaperBooster):
     n_estimators: int = 100
     learning_rate: float = 0.5
     l2_regularization: float = 0.01
-    max_features: float = 0.4
 
     _algorithm = GentleBoost
     _paper_leaves = 8

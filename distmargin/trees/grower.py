@@ -26,7 +26,7 @@ from distmargin.trees.rows import Rows
 from distmargin.trees.shared import SharedNodes
 from distmargin.trees.splitting import Rules, make_scratch
 
-_SUBTREES_PER_THREAD = 4  # at least, so that uneven ones still balance
+_SUBTREES_PER_THREAD = 2  # at least, so that uneven ones still balance
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _LARGEST_DROP = 16  # of the threshold, between passes that find too few splits
 

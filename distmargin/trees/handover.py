@@ -30,6 +30,7 @@ class OwnedRows:
         self.statistics: Array = np.empty(0)
         self.order = self.spare = np.empty(0, np.uint32)
         self._leaves = np.empty(0, np.int32)
+        self._outgoing: tuple[Array, Array] | None = None
 
     def start(self, statistics: Array) -> None:
         self._source_statistics = statistics
@@ -48,9 +49,7 @@ class OwnedRows:
         mine = chosen[owners == rank]
         self._reserve(self._count + int(nodes["n_rows"][mine].sum()))
 
-        messages = [
-            () if peer == rank else (counts[peer], *self._pack(sent[peer])) for peer in range(size)
-        ]
+        messages = self._pack(sent, counts)
         first = self._count
         places, lists = [], [self.rows]
         for peer, message in enumerate(self._collective.all_to_all(messages)):
@@ -80,20 +79,33 @@ class OwnedRows:
         rank, size = self._collective.rank, self._collective.size
         owned = np.flatnonzero(nodes["owner"][leaf_nodes] == rank)
         _label(nodes, leaf_nodes, owned, self.order, self._leaves)
-        # Peers get copies, because the next tree may overwrite these before they have travelled.
-        outgoing = [
-            [np.array(self._leaves[each[peer]], copy=peer != rank) for each in self._received]
-            for peer in range(size)
-        ]
+        outgoing = [[self._leaves[each[peer]] for each in self._received] for peer in range(size)]
         for peer, replies in enumerate(self._collective.all_to_all(outgoing)):
             for sent, reply in zip(self._sent, replies, strict=True):
                 _scatter(sent[peer], np.require(reply, requirements="W"), leaves)
 
-    def _pack(self, members: Array) -> Arrays:
-        dense = np.empty((len(members), self._source.dense.shape[1]), np.uint8)
-        statistics = np.empty(len(members), self._source_statistics.dtype)
-        self._copy(members, dense, statistics)
-        return dense, statistics.view(np.uint8), *take_lists(self._source, members)
+    def _pack(self, sent: list[Array], counts: list[Array]) -> list[Arrays]:
+        """Each peer's message, in memory that is reused because fresh pages cost more than a copy.
+
+        The ranks exchange their new nodes before the next hand-over, so it is free again by then.
+        """
+        if len(sent) > 1 and self._outgoing is None:
+            self._outgoing = (
+                np.empty_like(self._source.dense),
+                np.empty_like(self._source_statistics),
+            )
+        messages: list[Arrays] = []
+        packed = 0
+        for peer, members in enumerate(sent):
+            if peer == self._collective.rank or self._outgoing is None:
+                messages.append(())
+                continue
+            dense, statistics = (each[packed : packed + len(members)] for each in self._outgoing)
+            packed += len(members)
+            self._copy(members, dense, statistics)
+            lists = take_lists(self._source, members)
+            messages.append((counts[peer], dense, statistics.view(np.uint8), *lists))
+        return messages
 
     def _copy(self, members: Array, dense: Array, statistics: Array) -> None:
         def copy(start: int, stop: int) -> None:

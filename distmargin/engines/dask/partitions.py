@@ -1,5 +1,6 @@
 """Cutting Dask collections into partitions whose features, labels and weights line up."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,15 @@ import pandas as pd
 
 from distmargin._types import Array
 from distmargin.data.part import Part, as_column, as_matrix, check_lengths
+
+
+def current_client() -> Any:
+    # Nobody has a client without importing distributed, which local users should not pay for.
+    distributed = sys.modules.get("distributed")
+    try:
+        return distributed and distributed.get_client()
+    except ValueError:
+        return None
 
 
 def persist_for_counting(whole: Part) -> Part:

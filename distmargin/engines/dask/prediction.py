@@ -1,6 +1,8 @@
 """Lazy prediction on Dask collections."""
 
+import pickle
 import uuid
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -8,7 +10,9 @@ import dask
 import pandas as pd
 
 from distmargin._types import Array
-from distmargin.engines.dask.partitions import whole_rows
+from distmargin.engines.dask.partitions import current_client, whole_rows
+
+_LARGE_MODEL_BYTES = 2**22  # sent once, not with every graph that uses it
 
 
 def map_rows(
@@ -19,8 +23,7 @@ def map_rows(
     `empty` is the result for no rows. A frame's result is a series called `name`, or a frame with
     a column for each class.
     """
-    # One key for all partitions, so that the model travels to each worker once.
-    shared = dask.delayed(predict, name=f"distmargin-model-{uuid.uuid4().hex}", traverse=False)
+    shared = _share(predict)
     if hasattr(collection, "chunks"):
         rows = whole_rows(collection)
         if empty.ndim == 1:
@@ -30,6 +33,22 @@ def map_rows(
     labels = name if empty.ndim == 1 else classes.tolist()
     meta = _with_index(empty, collection._meta.index, labels)
     return collection.map_partitions(_predict_frame, shared, labels, meta=meta)
+
+
+def _share(predict: Callable[[Any], Array]) -> Any:
+    """One key for all partitions, so that the model travels to each worker once."""
+    key, client = f"distmargin-model-{uuid.uuid4().hex}", current_client()
+    if client is None or len(pickle.dumps(predict)) < _LARGE_MODEL_BYTES:
+        return dask.delayed(predict, name=key, traverse=False)
+    # A task, unlike scattered data, survives its worker. Dask's advice on its size does not apply.
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sending large graph")
+        future = client.submit(_identity, predict, key=key)
+    return dask.delayed(_identity)(future)
+
+
+def _identity(value: Any) -> Any:
+    return value
 
 
 def _predict_block(block: Any, predict: Callable[[Any], Array]) -> Array:

@@ -18,12 +18,15 @@ from distributed.comm import Comm, connect
 from distributed.core import error_message
 from distributed.protocol import to_serialize
 
+from distmargin._types import Array
 from distmargin.compute.collective import AbortedError, Arrays, Collective, Mailbox
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part, RankData
 from distmargin.engines.base import Program, thread_count
 
 _HANDLER = "distmargin_connect"
+# Copying this much into the message costs less than the header and reads of a frame of its own.
+_INLINE_BYTES = 2**15
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class _Connections:
 
     def send(self, peer: int, sequence: int, arrays: Arrays) -> None:
         shapes = [(array.dtype.str, array.shape) for array in arrays]
-        frames = [to_serialize(array.reshape(-1).view(np.uint8)) for array in arrays]
+        frames = [_frame(array) for array in arrays]
         self._loop.call_soon_threadsafe(self._outgoing[peer].put_nowait, [sequence, shapes, frames])
 
     def close(self) -> None:
@@ -142,6 +145,12 @@ class _Connections:
                 await comm.close()
         except Exception as error:
             mailbox.abort(f"Could not send to worker {address}: {error}")
+
+
+def _frame(array: Array) -> Any:
+    if array.nbytes <= _INLINE_BYTES:
+        return array.tobytes()
+    return to_serialize(array.reshape(-1).view(np.uint8))
 
 
 def run_rank(
