@@ -22,10 +22,12 @@ import distmargin
 LABEL = "label"
 # The rows are clean and plentiful, so these train on all of them instead of holding some out.
 MODELS: dict[str, Callable[[], Any]] = {
-    "gentleboost": lambda: distmargin.GentleBoostClassifier(n_estimators=40, early_stopping=False),
-    "adaboost-me": lambda: distmargin.AdaBoostMEClassifier(n_estimators=120, early_stopping=False),
-    "adaboost-ml": lambda: distmargin.AdaBoostMLClassifier(n_estimators=120, early_stopping=False),
-    "marginboost": lambda: distmargin.MarginBoostClassifier(n_estimators=100, early_stopping=False),
+    "gentleboost": lambda: distmargin.GentleBoostClassifier(n_estimators=28, early_stopping=False),
+    "adaboost-me": lambda: distmargin.AdaBoostMEClassifier(n_estimators=85, early_stopping=False),
+    "adaboost-ml": lambda: distmargin.AdaBoostMLClassifier(n_estimators=70, early_stopping=False),
+    "marginboost": lambda: distmargin.MarginBoostClassifier(
+        n_estimators=50, learning_rate=0.3, max_features=0.7, early_stopping=False
+    ),
 }
 DEFAULT_MODELS = list(MODELS)
 
