@@ -77,7 +77,7 @@ def main() -> None:
     scout = MarginBoostClassifier(n_estimators=50, **OURS).fit(X, y, eval_set=test)
     ours = {**OURS, "n_estimators": first_round_at_target(scout.history_["validation_error"])}
     peer = lightgbm.LGBMClassifier(n_estimators=65, n_jobs=CORES, metric="multi_error", **THEIRS)
-    errors = peer.fit(X, y, eval_set=[test]).evals_result_["valid_0"]["multi_error"]
+    errors = peer.fit(X, y, eval_X=test[0], eval_y=test[1]).evals_result_["valid_0"]["multi_error"]
     theirs = {**THEIRS, "n_estimators": first_round_at_target(errors)}
 
     print("| Cores | Library | Rounds | Test error | Seconds | Range | Times ours |")

@@ -42,7 +42,8 @@ def grow(X, statistics, limits, threshold=math.inf, ranks=1, threads=1, categori
         yield shape, leaves, binned.layout, exchanges
 
     data = [RankData([Part(X[rows], rows % 2)]) for rows in pieces]
-    return list(LocalEngine(data, threads).attempt(program))[0]
+    (result,) = LocalEngine(data, threads).attempt(program)
+    return result
 
 
 def table(rng, n_rows):

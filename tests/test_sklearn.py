@@ -16,8 +16,8 @@ def exceptions(estimator):
         return {}
     return {
         "check_class_weight_classifiers": (
-            "It expects a class of tiny weight to be ignored. The paper's boosters raise the weights "
-            "of wrong rows until they are fitted, so they undo any class weight on 50 rows."
+            "It expects a class of tiny weight to be ignored. The paper's boosters raise the "
+            "weights of wrong rows until they are fitted, so they undo any class weight on 50 rows."
         )
     }
 

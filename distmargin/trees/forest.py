@@ -118,7 +118,7 @@ class Forest:
         threads: Threads,
         trees: range | None = None,
     ) -> None:
-        """Add the values of some trees, or of all, to the scores of rows that are already binned."""
+        """Add the values of some trees, or of all, to the scores of binned rows."""
         trees = range(len(self.starts) - 1) if trees is None else trees
         starts, splits = self.starts[trees.start : trees.stop + 1], self._indexed_splits
         # Each earlier tree has one more leaf than splits.
