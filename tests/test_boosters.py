@@ -240,3 +240,31 @@ def test_progress_is_shown_on_request_and_not_for_short_fits(capsys):
     assert "round 3/3: train_loss" in capsys.readouterr().err
     MarginBoostClassifier(n_estimators=3, verbose=False).fit(X, y)
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.kernels
+def test_a_warm_start_on_rows_where_a_used_feature_is_constant():
+    X, y = numbers()
+    X[:, 0] = np.where(y == 0, np.nan, 1)
+    model = MarginBoostClassifier(n_estimators=3, loss="multinomial", max_features=1).fit(X, y)
+    assert model.feature_importances_[0] > 0.3
+    X[:, 0] = 1
+    model.set_params(warm_start=True, n_estimators=4).fit(X, y, eval_set=(X, y))
+    last, expected = model.history_.iloc[-1], log_loss(y, model.predict_proba(X))
+    assert (last.train_loss, last.validation_log_loss) == pytest.approx((expected,) * 2, rel=1e-5)
+
+
+def test_early_stopping_keeps_the_rounds_that_a_warm_start_began_with():
+    model = MarginBoostClassifier(n_estimators=60).fit(*numbers(noise=3))
+    model.set_params(warm_start=True, n_estimators=70)
+    model.fit(*numbers(noise=3), eval_set=numbers(seed=5, noise=3))
+    assert (model.stop_reason_, model.n_estimators_) == ("early_stopping", 60)
+
+
+@pytest.mark.parametrize(
+    ("weights", "advice"),
+    [(np.full(300, 1 / 300), "by their mean"), (np.append(np.ones(299), 1e10), "outlier")],
+)
+def test_weights_that_blunt_the_trees_are_pointed_out(weights, advice):
+    with pytest.warns(ConvergenceWarning, match=advice):
+        MarginBoostClassifier(n_estimators=2).fit(*numbers(), weights)

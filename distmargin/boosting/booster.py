@@ -28,7 +28,7 @@ class Booster(ABC):
     """
 
     has_vector_leaves: ClassVar[bool] = False
-    can_stall: ClassVar[bool] = False
+    smallest_weight: ClassVar[float] = 2.0**-40  # that its integers resolve, beside a weight of 1
 
     def __init__(
         self,
@@ -51,7 +51,7 @@ class Booster(ABC):
         self.draws_rows = settings.subsample < 1 and not dataset.identity.few_distinct
         self._weight_share = 1.0 if self.draws_rows else settings.subsample
         self.l2 = self._in_scaled_weight(settings.l2_regularization)
-        self._limits = Limits(
+        self.limits = Limits(
             max_leaves,
             settings.max_depth,
             self._in_scaled_weight(settings.min_leaf_weight),
@@ -110,9 +110,9 @@ class Booster(ABC):
         guess = self._guesses.setdefault(series, ThresholdGuess())
         key = seed_for(self.settings.random_state, "features", self._round, series)
         shape = self._grower.grow(
-            statistics, unit, self.members, self._limits, key, guess.value, self.leaves
+            statistics, unit, self.members, self.limits, key, guess.value, self.leaves
         )
-        guess.update(shape, self._limits)
+        guess.update(shape, self.limits)
         if len(self._others):
             self._route(shape, self._others)
         return shape
@@ -140,8 +140,6 @@ class Booster(ABC):
 
 class OwnMarginBooster(Booster):
     """The paper's boosters, whose loss sees only a row's own margin f_y: their only row state."""
-
-    can_stall = True
 
     def start(self) -> None:
         self.margins = np.zeros(len(self.leaves))

@@ -71,12 +71,15 @@ class Dataset:
 def prepare(
     data: RankData,
     settings: Settings,
-    known: tuple[Schema, Bins] | None,
+    known: tuple[Schema, Bins, Array] | None,
     collective: Collective,
     threads: Threads,
 ) -> Dataset:
-    """Bin the rows, with the `known` schema and bins if any. Every rank must call this."""
-    schema, bins = known or (None, None)
+    """Bin the rows. Every rank must call this.
+
+    `known` is the schema and bins of earlier trees, and the features that those split on.
+    """
+    schema, bins, required = known or (None, None, np.empty(0, np.int64))
     shard = load_shard(data.training, collective, settings.categorical_features, schema)
     facts = binning.survey(shard, collective, threads)
     identity = RowIdentity(shard, facts.hashes, collective)
@@ -85,7 +88,7 @@ def prepare(
     if bins is None:
         limits, weights = (settings.max_bins, max_edges), identity.sample.weights
         bins = binning.find_bins(shard, facts, sampled, weights, limits, collective, threads)
-    groups = propose_groups(bins, facts, sampled, shard.total_rows, collective)
+    groups = propose_groups(bins, facts, sampled, shard.total_rows, required, collective)
     binned, layout = rows.bin_and_bundle(shard.tables, bins, groups, collective, threads)
 
     factors = class_weights(shard, settings.class_weight, collective)
@@ -100,9 +103,7 @@ def prepare(
         held = load_shard(data.evaluation, collective, schema=shard.schema, role="eval_set")
         used = np.flatnonzero(layout.features["column"] != UNUSED)
         # Without bundles, which only the training rows are known to fit.
-        plain = plain_layout(
-            bins, np.arange(shard.schema.n_features) if known else used, layout.has_sparse
-        )
+        plain = plain_layout(bins, used, layout.has_sparse)
         binned = rows.bin_rows(held.tables, bins, plain, threads)
         weighting = _scaled_weights(held, factors, collective)
         validation = LabelledRows(plain, binned, held.labels, *weighting, facts.hashes[:0])

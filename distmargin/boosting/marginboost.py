@@ -21,6 +21,7 @@ _GRADIENT_BITS, _WEIGHT_BITS = 23, 7
 
 class MarginBoost(Booster):
     has_vector_leaves = True
+    smallest_weight = 2.0**-_GRADIENT_BITS
 
     @staticmethod
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:

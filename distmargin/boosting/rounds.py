@@ -5,22 +5,23 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+import numpy as np
+
+from distmargin._types import Array
 from distmargin.boosting.booster import Booster
 from distmargin.boosting.dataset import Dataset, prepare
+from distmargin.boosting.diagnosis import diagnose
 from distmargin.boosting.settings import MAX_LEAVES, Settings, StopReason
 from distmargin.boosting.tree_size import grow_pilot
 from distmargin.boosting.validation import EarlyStopping, Evaluation
 from distmargin.compute.collective import Collective
-from distmargin.compute.hashing import draw, seed_for
+from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.engines.base import Program
 from distmargin.trees.binning import Bins
 from distmargin.trees.forest import Tree
-
-_ROWS_TO_DIAGNOSE = 5000
-_STALLED_ERROR = 0.1
 
 
 class Setup(NamedTuple):
@@ -39,7 +40,7 @@ class Round(NamedTuple):
 class Ending(NamedTuple):
     reason: StopReason
     n_rounds: int  # to keep
-    stalled_at: float | None  # the training error, if the loss has fallen without it
+    warnings: list[str]
 
 
 @dataclass
@@ -59,6 +60,13 @@ class Ensemble:
     def program(self) -> Program:
         return functools.partial(_boost, replace(self, rounds=list(self.rounds)))
 
+    def known(self) -> tuple[Schema, Bins, Array] | None:
+        if self.setup is None:
+            return None
+        used = [tree.shape.splits["feature"] for trees in self.rounds for tree in trees]
+        features = np.unique(np.concatenate([np.empty(0, np.int64), *used]))
+        return self.setup.schema, self.setup.bins, features
+
     def absorb(self, event: Setup | Round | Ending) -> Mapping[str, float] | None:
         if isinstance(event, Round):
             self.rounds.append(event.trees)
@@ -74,8 +82,8 @@ class Ensemble:
 def _boost(
     start: Ensemble, data: RankData, collective: Collective, threads: Threads
 ) -> Iterator[Setup | Round | Ending]:
-    settings, known = start.settings, start.setup
-    dataset = prepare(data, settings, known and (known.schema, known.bins), collective, threads)
+    settings = start.settings
+    dataset = prepare(data, settings, start.known(), collective, threads)
     max_leaves = _max_leaves(start, dataset, collective, threads)
     yield Setup(dataset.schema, dataset.bins, max_leaves)
 
@@ -101,23 +109,23 @@ def _boost(
         record(trees)
     loss = booster.reweigh()
 
-    reason = booster.stop_reason
-    while reason is None and len(rounds) < settings.n_estimators:
-        booster.begin_round(len(rounds))
-        trees = booster.fit_round()
-        if trees or booster.stop_reason is None:
-            previous_loss, loss = loss, booster.reweigh()
-            yield Round(trees, {"train_loss": loss, **record(trees)})
-            has_split = any(len(tree.shape.splits) for tree in trees)
-            if not (has_split or booster.draws_rows or loss < previous_loss):
-                reason = "no_progress"
-        reason = booster.stop_reason or reason
+    while booster.stop_reason is None:
         if dataset.stops_early and stopping.is_out_of_patience:
-            reason = reason or "early_stopping"
+            booster.stop_reason = "early_stopping"
+            del rounds[max(stopping.best_round, start.n_rounds) :]
+        elif len(rounds) >= settings.n_estimators:
+            booster.stop_reason = "max_rounds"
+        else:
+            booster.begin_round(len(rounds))
+            trees = booster.fit_round()
+            if trees or booster.stop_reason is None:
+                previous_loss, loss = loss, booster.reweigh()
+                yield Round(trees, {"train_loss": loss, **record(trees)})
+                has_split = any(len(tree.shape.splits) for tree in trees)
+                if not (has_split or booster.draws_rows or loss < previous_loss):
+                    booster.stop_reason = booster.stop_reason or "no_progress"
 
-    n_kept = stopping.best_round if reason == "early_stopping" else len(rounds)
-    stalled_at = _stalled_error(booster, dataset, rounds, loss) if booster.can_stall else None
-    yield Ending(reason or "max_rounds", n_kept, stalled_at)
+    yield Ending(booster.stop_reason, len(rounds), diagnose(booster, dataset, rounds, loss))
 
 
 def _max_leaves(start: Ensemble, dataset: Dataset, collective: Collective, threads: Threads) -> int:
@@ -132,20 +140,3 @@ def _max_leaves(start: Ensemble, dataset: Dataset, collective: Collective, threa
     data, identity = dataset.training, dataset.identity
     pilot = grow_pilot(data, identity, n_classes, salt, collective, threads)
     return start.algorithm.automatic_leaves(pilot, n_classes)
-
-
-def _stalled_error(
-    booster: Booster, dataset: Dataset, rounds: list[list[Tree]], loss: float
-) -> float | None:
-    """A loss on f_y alone can be lowered by sinking absent classes, without separating the rest.
-
-    With two classes the loss bounds the error, so an error well above it is that stall.
-    """
-    data, salt = dataset.training, seed_for("diagnosis")
-    drawn = draw(data.hashes, salt, _ROWS_TO_DIAGNOSE / dataset.identity.n_copies)
-    if not booster.collective.count(int(drawn.sum())):
-        return None
-    sample = Evaluation(data.reweighted(data.weights * drawn), dataset.bins, booster)
-    sample.add([tree for trees in rounds for tree in trees])
-    error, _ = sample.measure()
-    return error if error > max(_STALLED_ERROR, 2 * loss) else None

@@ -185,14 +185,8 @@ class BoostedTrees(BaseClassifier):
             gains,
             ensemble.ending.reason if ensemble.ending else "callback",
         )
-        if ensemble.ending and ensemble.ending.stalled_at is not None:
-            warnings.warn(
-                f"Training stalled: the loss is low, yet {ensemble.ending.stalled_at:.0%} of the "
-                f"training rows are wrong. Raise max_leaf_nodes (now {self.max_leaf_nodes_}), or "
-                "use MarginBoostClassifier, whose loss cannot stall in this way.",
-                ConvergenceWarning,
-                stacklevel=2,
-            )
+        for message in ensemble.ending.warnings if ensemble.ending else ():
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
     def predict_proba(self, X: Any) -> Any:

@@ -95,14 +95,19 @@ def plain_layout(bins: Bins, features: Array, is_sparse: bool) -> Layout:
 
 
 def propose_groups(
-    bins: Bins, facts: Survey, sampled: sparse.csr_array, n_rows: int, collective: Collective
+    bins: Bins,
+    facts: Survey,
+    sampled: sparse.csr_array,
+    n_rows: int,
+    required: Array,
+    collective: Collective,
 ) -> tuple[list[list[int]], list[int]]:
     """Arguments for `make_layout`, with bundles that are exclusive at least in the sample.
 
-    Constant features are left out. Every rank must call this.
+    Constant features are left out, unless `required`. Every rank must call this.
     """
     counts, widths = facts.nonzeros, np.diff(bins.starts) + 2
-    usable = np.flatnonzero((widths > 2) | facts.has_missing)
+    usable = np.union1d(np.flatnonzero((widths > 2) | facts.has_missing), required)
     usable = usable[np.argsort(-counts[usable], kind="stable")]
     candidates = usable[counts[usable] < 0.75 * n_rows][:_MAX_BUNDLE_CANDIDATES]
     present = (sampled[:, candidates] != 0).astype(np.float32)
