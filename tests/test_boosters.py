@@ -20,6 +20,7 @@ from distmargin import (
     GentleBoostClassifier,
     MarginBoostClassifier,
 )
+from distmargin.trees.grower import Grower
 
 each_booster = pytest.mark.parametrize("booster", BOOSTERS)
 
@@ -268,3 +269,18 @@ def test_early_stopping_keeps_the_rounds_that_a_warm_start_began_with():
 def test_weights_that_blunt_the_trees_are_pointed_out(weights, advice):
     with pytest.warns(ConvergenceWarning, match=advice):
         MarginBoostClassifier(n_estimators=2).fit(*numbers(), weights)
+
+
+def test_curvatures_that_round_to_zero_leave_no_residue_in_the_histograms(monkeypatch):
+    grow, residues = Grower.grow, []
+
+    def checked(self, *arguments):
+        shape = grow(self, *arguments)
+        residues.append(self._scratches[0].table["lanes"][self._layout.slots].any())
+        return shape
+
+    monkeypatch.setattr(Grower, "grow", checked)
+    weights = 10 ** np.random.default_rng(0).uniform(-9, 0, 2000)
+    MarginBoostClassifier(n_estimators=60, l2_regularization=0).fit(*numbers(2000), weights)
+    assert residues
+    assert not any(residues)

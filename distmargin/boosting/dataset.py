@@ -38,6 +38,8 @@ class LabelledRows:
 
     def reweighted(self, weights: Array) -> "LabelledRows":
         """The same rows with other weights, less those whose weight is zero."""
+        if weights.all():
+            return replace(self, weights=weights)
         kept = np.flatnonzero(weights)
         return LabelledRows(
             self.layout,
@@ -61,7 +63,8 @@ class Dataset:
     def with_validation_split(self, settings: Settings) -> "Dataset":
         """Hold rows out, if early stopping has no others. Every rank must call this."""
         if self.validation is not None or not self.stops_early:
-            return self
+            # Rows whose class weighs nothing must not set the scale of the others.
+            return replace(self, training=self.training.reweighted(self.training.weights))
         salt = seed_for(settings.random_state, "validation")
         sides = self.identity.hold_out(self.training.weights, settings.validation_fraction, salt)
         training, validation = map(self.training.reweighted, sides)

@@ -8,7 +8,7 @@ from distmargin.boosting.booster import Booster
 from distmargin.boosting.tree_size import Pilot
 from distmargin.compute import simd
 from distmargin.compute.exact import power_of_two_above
-from distmargin.compute.kernel import kernel
+from distmargin.compute.kernel import inline, kernel
 from distmargin.trees.forest import Tree
 
 _MAX_STEP = 2.0
@@ -140,13 +140,19 @@ def _step_and_differentiate(
         else:
             losses[row] = relative.value(loss, leads, label, n_classes)
         weight = np.float32(weights[row] * 2**_WEIGHT_BITS)
-        statistic = simd.rint(simd.with_last(gradient, half_curvature) * scale) * weight
-        simd.store(statistics, row, simd.convert(statistic, np.int32))
+        # Histograms need every row's last lane to be positive.
+        statistic = _last_at_least_one(simd.rint(simd.with_last(gradient, half_curvature) * scale))
+        simd.store(statistics, row, simd.convert(_last_at_least_one(statistic * weight), np.int32))
         if len(curvatures):
             simd.store(
                 curvatures, row, simd.convert(simd.rint(curvature * scale) * weight, np.int32)
             )
     return float(simd.largest(peaks))
+
+
+@inline
+def _last_at_least_one(vector: simd.Vector) -> simd.Vector:
+    return simd.with_last(vector, max(simd.last(vector), np.float32(1)))
 
 
 @kernel

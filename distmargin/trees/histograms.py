@@ -3,12 +3,12 @@
 A slot's sum is an int64 vector. Its last lane is the weight (or curvature) that divides a node's
 score, and the other lanes are the sums that the score squares. A row's statistic is either
 
-* an integer vector of the same lanes, or
+* an integer vector of the same lanes, whose last is positive unless all are zero, or
 * one int64 that packs a weight and a class, and adds to that class's lane alone.
 
 Rows are added to one table with a place for every slot, which stays in the cache. It is then
-drained into a list, which leaves it zero again. A child can occupy only its parent's slots, so
-all work on a small node is in proportion to the node.
+drained into a list, which leaves it zero again. Weights cannot cancel, so a child occupies only
+its parent's slots, and all work on a small node is in proportion to the node.
 """
 
 from typing import Any, NamedTuple
