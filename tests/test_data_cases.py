@@ -256,3 +256,12 @@ def test_hundreds_of_classes():
     y = np.arange(900) % 300
     rows = np.column_stack(np.divmod(y, 20))
     assert fit(rows, y, max_leaf_nodes=300, n_estimators=5).score(rows, y) == 1
+
+
+@pytest.mark.parametrize(("n_copies", "weight"), [(7000, 1), (0, 5)])
+def test_a_common_row_or_a_large_unit_of_weight_does_not_blind_validation(n_copies, weight):
+    rows, y = numbers(1500, noise=4)
+    rows, y = np.vstack([rows, np.zeros((n_copies, 5))]), np.append(y, [0] * n_copies)
+    model = fit(rows, y, np.full(len(y), weight), n_estimators=200, early_stopping=True)
+    assert model.stop_reason_ == "early_stopping"
+    assert model.history_.validation_error.min() > 0.3 * 1500 / len(y)

@@ -12,6 +12,8 @@ from distmargin import MarginBoostClassifier
 from distmargin.data import holdout
 
 FRAME = mixed_frame(30_000)  # large enough that threads and ranks really share the work
+FRAME = FRAME.iloc[np.r_[:29_000, np.arange(1000) % 200]]  # and some rows repeat
+FRAME = FRAME.reset_index(drop=True)
 FRAME["weight"] = np.random.default_rng(0).uniform(0.1, 3, len(FRAME))
 ORDERS = {
     "shuffled": FRAME.sample(frac=1, random_state=0),

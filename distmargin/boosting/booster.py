@@ -47,9 +47,7 @@ class Booster(ABC):
         self.stop_reason: StopReason | None = None
         self.leaves = np.zeros(len(data.labels), np.int32)  # in the latest tree
 
-        # Where rows repeat, a subsample takes the same share of each instead of some of them.
-        self.draws_rows = settings.subsample < 1 and not dataset.identity.few_distinct
-        self._weight_share = 1.0 if self.draws_rows else settings.subsample
+        self.draws_rows = collective.count(int((~data.always_drawn).sum())) > 0
         self.l2 = self._in_scaled_weight(settings.l2_regularization)
         self.limits = Limits(
             max_leaves,
@@ -99,7 +97,7 @@ class Booster(ABC):
         self._round = number
         if self.draws_rows:
             salt = seed_for(self.settings.random_state, "subsample", number)
-            drawn = draw(self.data.hashes, salt, self.settings.subsample)
+            drawn = draw(self.data.hashes, salt, self.settings.subsample) | self.data.always_drawn
             self.members, self._others = self._all[drawn], self._all[~drawn]
 
     def grow(self, statistics: Array, unit: float, series: int = 0) -> Shape:
@@ -134,7 +132,7 @@ class Booster(ABC):
         find_leaves(shape, self.data.layout, self.data.rows, members, self.leaves, self.threads)
 
     def _in_scaled_weight(self, amount: float) -> float:
-        mantissa, exponent = math.frexp(amount / self._weight_share)
+        mantissa, exponent = math.frexp(amount)
         return math.ldexp(mantissa, min(exponent - self.data.weight_exponent, 300))
 
 

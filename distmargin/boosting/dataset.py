@@ -34,7 +34,8 @@ class LabelledRows:
     labels: Array
     weights: Array  # sample times class weights, divided by 2**weight_exponent to be at most 1
     weight_exponent: int
-    hashes: Array  # empty for a user's evaluation rows
+    hashes: Array  # empty for a user's evaluation rows, like `always_drawn`
+    always_drawn: Array  # into every subsample, since a draw would take all its copies or none
 
     def reweighted(self, weights: Array) -> "LabelledRows":
         """The same rows with other weights, less those whose weight is zero."""
@@ -48,6 +49,7 @@ class LabelledRows:
             weights[kept],
             self.weight_exponent,
             self.hashes[kept],
+            self.always_drawn[kept],
         )
 
 
@@ -85,7 +87,7 @@ def prepare(
     schema, bins, required = known or (None, None, np.empty(0, np.int64))
     shard = load_shard(data.training, collective, settings.categorical_features, schema)
     facts = binning.survey(shard, collective, threads)
-    identity = RowIdentity(shard, facts.hashes, collective)
+    identity = RowIdentity(shard, facts.hashes, collective, facts.nonzeros.sum() / shard.total_rows)
     sampled = binning.sample_matrix(shard, identity.sample, threads)
     max_edges = _max_edges(shard, facts)
     if bins is None:
@@ -96,7 +98,8 @@ def prepare(
 
     factors = class_weights(shard, settings.class_weight, collective)
     weighting = _scaled_weights(shard, factors, collective)
-    training = LabelledRows(layout, binned, shard.labels, *weighting, facts.hashes)
+    always_drawn = identity.repeated if settings.subsample < 1 else np.ones(len(facts.hashes), bool)
+    training = LabelledRows(layout, binned, shard.labels, *weighting, facts.hashes, always_drawn)
     validation = None
     stops_early = settings.early_stopping is True or (
         settings.early_stopping == "auto"
@@ -109,7 +112,9 @@ def prepare(
         plain = plain_layout(bins, used, layout.has_sparse)
         binned = rows.bin_rows(held.tables, bins, plain, threads)
         weighting = _scaled_weights(held, factors, collective)
-        validation = LabelledRows(plain, binned, held.labels, *weighting, facts.hashes[:0])
+        validation = LabelledRows(
+            plain, binned, held.labels, *weighting, facts.hashes[:0], always_drawn[:0]
+        )
     return Dataset(shard.schema, bins, identity, training, validation, stops_early)
 
 

@@ -1,6 +1,7 @@
 """Choosing rows by their content, so that no choice depends on row order or partitioning."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -11,9 +12,10 @@ from distmargin.compute.hashing import draw
 from distmargin.data.shard import Shard
 
 SAMPLE_SIZE = 2**16  # distinct rows: over 250 for each of a column's 255 bins
+_SAMPLE_CELLS = 2**24  # non-zero ones; wider rows get a smaller sample
 
-# With this many copies of the average row, new data mostly repeats rows seen in training.
 _MANY_COPIES = 5
+_FEW_DISTINCT = 1000
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,15 @@ class RowIdentity:
     copies of a row; with other weights every row counts once.
     """
 
-    def __init__(self, shard: Shard, hashes: Array, collective: Collective) -> None:
+    def __init__(
+        self, shard: Shard, hashes: Array, collective: Collective, cells_per_row: float = 1
+    ) -> None:
         self.hashes = hashes
         self._collective = collective
-        n_sampled, cutoff = _smallest_distinct(hashes, collective)
+        size = SAMPLE_SIZE
+        while size * cells_per_row > _SAMPLE_CELLS and size > SAMPLE_SIZE // 16:
+            size //= 2
+        self._n_sampled, cutoff = _smallest_distinct(hashes, size, collective)
         chosen = np.flatnonzero(hashes <= cutoff)
         integers, exponent = to_fixed_point(shard.weights, shard.total_rows, collective)
 
@@ -45,32 +52,56 @@ class RowIdentity:
         self.sample = Sample(chosen[first], totals[first])
 
         fractional = np.count_nonzero(shard.weights != np.rint(shard.weights))
-        sums = np.array([fractional, len(chosen), totals.sum(), integers.sum()])
-        fractional, sampled_copies, sampled_weight, weight = collective.allreduce(sums).tolist()
-        self.n_copies = float(shard.total_rows)
-        if not fractional:
-            sampled_copies, self.n_copies = np.ldexp([sampled_weight, weight], exponent).tolist()
-        self.few_distinct = sampled_copies >= _MANY_COPIES * n_sampled
+        fractional, weight = collective.allreduce(np.array([fractional, integers.sum()])).tolist()
+        self._copies = np.broadcast_to(1.0, len(hashes)) if fractional else shard.weights
+        self.n_copies = float(shard.total_rows if fractional else np.ldexp(weight, exponent))
+
+    @cached_property
+    def repeated(self) -> Array:
+        """Which rows are so common that new data will repeat them. Every rank must read this."""
+        collective, needed = self._collective, float(_MANY_COPIES)
+        if self._n_sampled > _FEW_DISTINCT:  # then weights that are all large are only a unit
+            needed *= -collective.max(-self._copies.min(initial=np.inf))
+        order = np.argsort(self.hashes)
+        # Each rank counts the copies in one range of hashes.
+        bounds = np.arange(1, collective.size, dtype=np.uint64) * np.uint64(
+            (2**64 - 1) // collective.size
+        )
+        cuts = np.searchsorted(self.hashes[order], bounds)
+        asked = collective.all_to_all(
+            [(self.hashes[rows], self._copies[rows]) for rows in np.split(order, cuts)]
+        )
+        hashes, copies = (np.concatenate(field) for field in zip(*asked, strict=True))
+        merged = np.argsort(hashes, kind="stable")
+        cell = np.cumsum(np.diff(hashes[merged], prepend=hashes[merged[:1]]) != 0)
+        is_common = np.empty(len(hashes), np.bool_)
+        is_common[merged] = (np.bincount(cell, copies[merged]) >= needed)[cell]
+        replies = np.split(is_common, np.cumsum([len(each) for each, _ in asked])[:-1])
+        repeated = np.empty(len(order), np.bool_)
+        repeated[order] = np.concatenate(
+            [each for (each,) in collective.all_to_all([(r,) for r in replies])]
+        )
+        return repeated
 
     def hold_out(self, weights: Array, fraction: float, salt: np.uint64) -> tuple[Array, Array]:
         """Each row's weight in training and in validation. Every rank must call this.
 
-        Equal rows stay on one side. Where that would hide whole cells of a small table from
-        training, or leave a side empty, every row's weight is divided between the sides instead.
+        Equal rows stay on one side, except that a `repeated` row's weight is divided between the
+        sides, so that training still sees it. So is every row's, if a side would be empty.
         """
-        held = draw(self.hashes, salt, fraction)
-        sides = np.bincount(held[weights > 0], minlength=2)
-        if self.few_distinct or not self._collective.allreduce(sides).all():
-            return weights * (1 - fraction), weights * fraction
-        return weights * ~held, weights * held
+        share = np.where(self.repeated, fraction, draw(self.hashes, salt, fraction))
+        sides = weights * (1 - share), weights * share
+        if self._collective.allreduce(np.array([np.count_nonzero(each) for each in sides])).all():
+            return sides
+        return weights * (1 - fraction), weights * fraction
 
 
-def _smallest_distinct(hashes: Array, collective: Collective) -> tuple[int, np.uint64]:
+def _smallest_distinct(hashes: Array, size: int, collective: Collective) -> tuple[int, np.uint64]:
     """How many distinct hashes the sample has, and the largest of them."""
-    gathered = collective.gather(_distinct(hashes)[:SAMPLE_SIZE])
+    gathered = collective.gather(_distinct(hashes)[:size])
     summary = np.zeros(2, np.uint64)
     if collective.rank == 0:
-        smallest = _distinct(np.concatenate([each for (each,) in gathered]))[:SAMPLE_SIZE]
+        smallest = _distinct(np.concatenate([each for (each,) in gathered]))[:size]
         summary[:] = np.uint64(len(smallest)), smallest[-1]
     count, cutoff = collective.broadcast(summary)[0]
     return int(count), cutoff
