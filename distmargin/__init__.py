@@ -30,6 +30,8 @@ _SOURCES = ("distmargin.estimators.loading", "distmargin.estimators.boosters")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "losses":
+        return importlib.import_module("distmargin.losses")
     if name in __all__:
         for module in map(importlib.import_module, _SOURCES):
             if hasattr(module, name):

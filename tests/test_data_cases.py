@@ -265,3 +265,11 @@ def test_a_common_row_or_a_large_unit_of_weight_does_not_blind_validation(n_copi
     model = fit(rows, y, np.full(len(y), weight), n_estimators=200, early_stopping=True)
     assert model.stop_reason_ == "early_stopping"
     assert model.history_.validation_error.min() > 0.3 * 1500 / len(y)
+
+
+def test_partly_numbered_columns_match_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b", 2, 3, 4])
+    model = fit(frame, Y)
+    assert np.array_equal(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(X))
+    labelled = pd.DataFrame(X).assign(label=Y)
+    assert fit(labelled, "label").score(labelled, "label") == model.score(X, Y)

@@ -15,7 +15,7 @@ from numba.core.caching import FunctionCache
 F = TypeVar("F", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
-_IMPORT = re.compile(r"^from distmargin\.([\w.]+) import (.*)", re.MULTILINE)
+_IMPORT = re.compile(r"^from distmargin\.?([\w.]*) import (.*)", re.MULTILINE)
 
 # Without numba's runtime a kernel cannot allocate, and so never counts references in a hot loop.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -66,7 +66,7 @@ def _digest(source: Path) -> str:
     digest = hashlib.sha256(text.encode())
     for module, names in _IMPORT.findall(text):
         path = _PACKAGE.joinpath(*module.split("."))
-        members = [path / name.strip() for name in names.split(",")] if path.is_dir() else [path]
+        members = [path / name for name in re.findall(r"\w+", names)] if path.is_dir() else [path]
         for member in members:
             if member.with_suffix(".py").is_file():
                 digest.update(_digest(member.with_suffix(".py")).encode())

@@ -39,8 +39,8 @@ def as_numbers(column: Any, name: str) -> Array:
     series = pd.Series(column, copy=False)
     try:
         return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
-    except TypeError as error:
-        raise TypeError(f"Column {name} must hold numbers or strings: {error}") from error
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"Column {name} must hold numbers or strings: {error}") from error
 
 
 def factorize(column: Any, name: str) -> tuple[Array, Array]:

@@ -59,9 +59,9 @@ def as_column(values: Any) -> Any:
 
 
 def column_names(matrix: Any) -> tuple[str, ...] | None:
-    """A frame's column names, if they are all strings."""
+    """A frame's column names as strings, unless none is a string: those are mere positions."""
     names = tuple(matrix.columns) if isinstance(matrix, pd.DataFrame) else ()
-    return names if names and all(isinstance(name, str) for name in names) else None
+    return tuple(map(str, names)) if any(isinstance(name, str) for name in names) else None
 
 
 def column_at(matrix: Any, index: int) -> Any:
@@ -88,6 +88,10 @@ def unpack(part: Part) -> tuple[Any, Any, Array]:
                 f"X has no column named {name!r}. Pass the name of one of a frame's columns "
                 f"({list(getattr(matrix, 'columns', []))[:30]}), or the values themselves."
             )
+    if np.isscalar(part.labels) and not isinstance(part.labels, str):
+        raise ValueError(
+            f"y is {part.labels}, but must be the labels or a column's name as a string."
+        )
     labels = matrix[part.labels] if isinstance(part.labels, str) else as_column(part.labels)
     check_lengths(matrix.shape[0], len(labels), "y")
     given = matrix[part.weights] if isinstance(part.weights, str) else part.weights

@@ -27,13 +27,14 @@ class Schema:
         matrix = as_matrix(features)
         names = column_names(matrix)
         if self.names and names and names != self.names:
-            absent = [name for name in self.names if name not in matrix.columns]
+            position = {name: index for index, name in enumerate(names)}
+            absent = [name for name in self.names if name not in position]
             if absent:
                 raise ValueError(
                     f"X lacks the training columns {absent[:10]}. Add them, under the names in "
                     "feature_names_in_."
                 )
-            return matrix[list(self.names)]
+            return matrix.iloc[:, [position[name] for name in self.names]]
         if matrix.shape[1] != self.n_features:
             raise ValueError(
                 f"X has {matrix.shape[1]} features, but {owner} is expecting {self.n_features} "

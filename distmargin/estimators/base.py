@@ -62,7 +62,7 @@ def _decision_values(scores: Array) -> Array:
 
 class BaseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        "categorical_features": ["array-like", None],
+        "categorical_features": [list, tuple, range, np.ndarray, pd.Index, pd.Series, None],
         "class_weight": [dict, StrOptions({"balanced"}), None],
         "warm_start": ["boolean"],
         "random_state": [Interval(Integral, 0, None, closed="left"), None],
@@ -106,7 +106,9 @@ class BaseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         """Accuracy. As in `fit`, `y` and `sample_weight` may name columns of a frame."""
         from sklearn.metrics import accuracy_score
 
+        named = [each for each in (y, sample_weight) if isinstance(each, str)]
         y, weights = (X[each] if isinstance(each, str) else each for each in (y, sample_weight))
+        X = X.drop(columns=named) if named else X
         predicted, y, weights = dask.compute(self.predict(X), y, weights, traverse=False)
         return float(accuracy_score(y, predicted, sample_weight=weights))
 
