@@ -90,7 +90,7 @@ def unpack(part: Part) -> tuple[Any, Any, Array]:
             )
     if np.isscalar(part.labels) and not isinstance(part.labels, str):
         raise ValueError(
-            f"y is {part.labels}, but must be the labels or a column's name as a string."
+            f"y is {part.labels!r}, but must be the labels or a column's name as a string."
         )
     labels = matrix[part.labels] if isinstance(part.labels, str) else as_column(part.labels)
     check_lengths(matrix.shape[0], len(labels), "y")
