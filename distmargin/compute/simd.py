@@ -137,6 +137,8 @@ _overload((operator.mul, operator.imul), _lanewise(ir.IRBuilder.fmul, ir.IRBuild
 _overload((operator.truediv,), _lanewise(ir.IRBuilder.fdiv))
 maximum = _lanewise(_larger, _larger_integer)
 minimum = _lanewise(_smaller)
+# `(a, b)`: 1.0 in the lanes where a > b, and 0.0 in the others.
+exceeds = _lanewise(lambda builder, a, b: builder.uitofp(builder.fcmp_ordered(">", a, b), a.type))
 
 
 def _reduction(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
