@@ -291,6 +291,13 @@ def any_nonzero(_: Any, vector: Any) -> Any:
     return types.boolean(vector), build
 
 
+def _prefetch(builder: Any, address: Any, offset: int = 0) -> None:
+    byte = builder.gep(builder.bitcast(address, cgutils.voidptr_t), [_INT32(offset)])
+    kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, [byte, _INT32(0), _INT32(3), _INT32(1)])
+
+
 @_intrinsic
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array.flat[index]` into the cache. Any index is harmless."""
@@ -298,10 +305,19 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
         data = context.make_array(array)(context, builder, args[0]).data
         offset = context.cast(builder, args[1], index, types.intp)
-        address = builder.bitcast(builder.gep(data, [offset]), cgutils.voidptr_t)
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INT32, _INT32, _INT32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT32(0), _INT32(3), _INT32(1)])
+        _prefetch(builder, builder.gep(data, [offset]))
+
+    return types.void(array, index), build
+
+
+@_intrinsic
+def prefetch_vector(_: Any, array: Any, index: Any) -> Any:
+    """Start loading every cache line of a vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args)
+        for offset in range(0, array.dtype.size, _CACHE_LINE):
+            _prefetch(builder, address, offset)
 
     return types.void(array, index), build
 
