@@ -1,0 +1,102 @@
+"""The features that a linear machine is solved on, and the way back to the input's units."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.threads import Threads
+from distmargin.data.shard import Shard
+from distmargin.data.table import Chunk, SparseTable, chunks_of
+from distmargin.svm.coding import Coding
+from distmargin.svm.moments import means_and_deviations
+from distmargin.svm.rows import Rows
+
+_SPARSE_SHARE = 0.25  # a dense table with fewer cells in use is solved faster as CSR
+
+
+@dataclass(frozen=True)
+class Units:
+    """The solver sees `(number - shift) * factor`, the indicators, and last any constant."""
+
+    shifts: Array
+    factors: Array
+    constant: float  # 0 without an intercept
+
+    def to_input(self, solved: Array) -> tuple[Array, Array]:
+        """The coefficients, one row for each feature, and the intercepts."""
+        coef, n_numbers = (solved[:-1] if self.constant else solved).copy(), len(self.factors)
+        coef[:n_numbers] *= self.factors[:, None]
+        return coef, self.constant * solved[-1] - self.shifts @ coef[:n_numbers]
+
+    def to_solver(self, coef: Array, intercept: Array) -> Array:
+        solved, n_numbers = coef.copy(), len(self.factors)
+        solved[:n_numbers] /= np.where(self.factors == 0, np.inf, self.factors)[:, None]
+        if not self.constant:
+            return solved
+        return np.vstack([solved, (intercept + self.shifts @ coef[:n_numbers]) / self.constant])
+
+
+def choose_units(
+    shard: Shard, standardize: bool, constant: float, collective: Collective, threads: Threads
+) -> Units:
+    """Every rank must call this."""
+    coding = Coding(shard.schema)
+    shifts = np.zeros(coding.n_numbers)
+    if not standardize:
+        return Units(shifts, np.ones(coding.n_numbers), constant)
+    chunks = chunks_of(shard.tables)
+    means, deviations = means_and_deviations(coding, chunks, shard.weights, collective, threads)
+    factors = 1 / np.where(deviations > 0, deviations, 1)
+    # Centring would fill in sparse rows, and without an intercept it could not be undone.
+    if collective.count(_has_sparse(chunks)) or not constant:
+        return Units(shifts, factors, constant)
+    return Units(means, factors * (deviations > 0), constant)
+
+
+def rows_of(shard: Shard, units: Units, threads: Threads) -> Rows:
+    coding, chunks = Coding(shard.schema), chunks_of(shard.tables)
+    width = coding.n_features + bool(units.constant)
+    if coding.categorical or _has_sparse(chunks) or _is_mostly_zero(chunks, units):
+        blocks = threads.map(lambda chunk: _sparse_block(coding, units, chunk), chunks)
+        return Rows.of_sparse(blocks, width)
+    matrix = np.empty((len(shard.labels), width))
+
+    def fill(chunk: Chunk) -> None:
+        block = matrix[chunk.rows]
+        block[:, : coding.n_features] = _scaled(coding.split(chunk)[0], units)
+        block[:, coding.n_features :] = units.constant
+
+    threads.map(fill, chunks)
+    return Rows.of_dense(matrix)
+
+
+def _has_sparse(chunks: Sequence[Chunk]) -> bool:
+    return any(isinstance(chunk.table, SparseTable) for chunk in chunks)
+
+
+def _is_mostly_zero(chunks: Sequence[Chunk], units: Units) -> bool:
+    """A guess from the first chunk. It affects only the time."""
+    if not chunks or units.shifts.any():
+        return False
+    return bool((chunks[0].dense() != 0).mean() < _SPARSE_SHARE)
+
+
+def _scaled(numbers: Any, units: Units) -> Any:
+    if sparse.issparse(numbers):
+        numbers.data *= units.factors[numbers.indices]  # a chunk's entries are its own copy
+        return numbers
+    scaled = numbers - units.shifts
+    scaled *= units.factors
+    return scaled
+
+
+def _sparse_block(coding: Coding, units: Units, chunk: Chunk) -> Any:
+    numbers, indicators = coding.split(chunk)
+    constant = np.full((numbers.shape[0], 1), units.constant) if units.constant else None
+    parts = _scaled(numbers, units), indicators, constant
+    return sparse.hstack([sparse.csr_array(part) for part in parts if part is not None], "csr")

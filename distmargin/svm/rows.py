@@ -1,0 +1,93 @@
+"""The feature rows that solvers read, in one layout for dense and sparse data."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute import simd
+from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.simd import Vector
+
+_FEATURES_AHEAD = np.uint64(16)  # a wide W outgrows the cache; this nearly halves a pass
+_VALUES_PER_LINE = 8
+_PREFETCHED_VALUES = 128  # the hardware's prefetcher follows a longer row by itself
+
+
+class Rows(NamedTuple):
+    """CSR, except that dense rows all share one list of features, and so store only values."""
+
+    starts: Array  # int64, one more than the rows
+    features: Array  # int32
+    values: Array
+    width: int
+    dense: bool
+
+    @classmethod
+    def of_dense(cls, matrix: Array) -> "Rows":
+        """Wrap a C-ordered matrix without a copy."""
+        n_rows, width = matrix.shape
+        starts = np.arange(n_rows + 1, dtype=np.int64) * width
+        return cls(starts, np.arange(width, dtype=np.int32), matrix.reshape(-1), width, True)
+
+    @classmethod
+    def of_sparse(cls, blocks: Sequence[Any], width: int) -> "Rows":
+        """Stack CSR matrices that repeat no cell."""
+        lengths = np.concatenate([[0], *(np.diff(block.indptr) for block in blocks)])
+        return cls(
+            np.cumsum(lengths, dtype=np.int64),
+            np.concatenate([np.empty(0, np.int32), *(b.indices for b in blocks)], dtype=np.int32),
+            np.concatenate([np.empty(0), *(block.data for block in blocks)]),
+            width,
+            False,
+        )
+
+
+@inline
+def span(rows: Rows, row: int) -> tuple[Any, Any, Any]:
+    """Where a row's values and its features start, and their count. Unsigned, for fast indexing."""
+    start = np.uint64(rows.starts[row])
+    return start, np.uint64(0) if rows.dense else start, np.uint64(rows.starts[row + 1]) - start
+
+
+@inline
+def scores_of(rows: Rows, row: int, coef: Array) -> Vector:
+    """`W x`, where `coef` holds a vector of classes for each feature."""
+    value, feature, count = span(rows, row)
+    # Two sums, so that an addition need not wait for the one before it.
+    even = odd = simd.zero(coef)
+    for k in range(count):
+        if not rows.dense and k + _FEATURES_AHEAD < count:
+            simd.prefetch_vector(coef, rows.features[feature + k + _FEATURES_AHEAD])
+        term = simd.load(coef, rows.features[feature + k]) * rows.values[value + k]
+        even, odd = odd, even + term
+    return even + odd
+
+
+@inline
+def add_row(rows: Rows, row: int, multiples: Vector, coef: Array) -> None:
+    """`W += multiples x'`."""
+    value, feature, count = span(rows, row)
+    for k in range(count):
+        j = rows.features[feature + k]
+        simd.store(coef, j, simd.load(coef, j) + multiples * rows.values[value + k])
+
+
+@inline
+def prefetch_row(rows: Rows, row: int) -> None:
+    start = rows.starts[row]
+    for k in range(start, min(rows.starts[row + 1], start + _PREFETCHED_VALUES), _VALUES_PER_LINE):
+        simd.prefetch(rows.values, k)
+        if not rows.dense:
+            simd.prefetch(rows.features, k)
+
+
+@kernel
+def squared_norms(rows: Rows, start: int, stop: int, norms: Array) -> None:
+    for row in range(start, stop):
+        value, _, count = span(rows, row)
+        even = odd = 0.0
+        for k in range(count):
+            even, odd = odd, even + np.float64(rows.values[value + k]) ** 2
+        norms[row] = even + odd
