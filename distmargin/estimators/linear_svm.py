@@ -1,5 +1,6 @@
 """The linear multi-class support vector machines."""
 
+import secrets
 import warnings
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -179,9 +180,7 @@ class LinearMultiSVC(BaseClassifier):
         return LinearModel(self._schema, np.ascontiguousarray(self.coef_.T), self.intercept_)
 
     def _settings(self) -> LinearSettings:
-        seed = self.random_state
-        if seed is None:
-            seed = int(np.random.default_rng().integers(2**32))
+        seed = secrets.randbits(63) if self.random_state is None else self.random_state
         return LinearSettings(
             machine=self.machine,
             C=float(self.C),

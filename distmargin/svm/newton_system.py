@@ -14,9 +14,8 @@ from distmargin.svm.curvature import FreeRows
 from distmargin.svm.problem import Problem, inner
 
 MAX_FACTORED = 4096  # unknowns; the matrix then takes 128 MiB
-T=dict(pre=.1,cg=.1,steps=0,damp=1)
 
-_MAX_CG_STEPS = 200
+_CG_TOLERANCE, _MAX_CG_STEPS = 0.1, 200
 
 
 class _Factored:
@@ -50,30 +49,29 @@ def _solve_shifted(matrix: Array, right: Array) -> Array:
 
 
 class _ConjugateGradients:
+    """Damps with the diagonal of `gram` alone, which is also the preconditioner."""
+
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._gram = curvature.gram_diagonal(problem)[:, None]
 
     def solve(self, free: FreeRows, sigma: float, damping: float, residual: Array) -> Array:
         problem = self._problem
-        shift = 1 + T['damp']*damping * self._gram
-        share = problem.collective.count(len(free.rows)) / problem.total_rows / problem.n_classes
-        preconditioner = 1 / (shift + T['pre']*sigma * share * self._gram)
+        shift = 1 + damping * self._gram
         direction, remainder = problem.new_coef(), residual.copy()
-        search = remainder * preconditioner
+        search = remainder / shift
         size = inner(remainder, search)
-        enough = T["cg"] ** 2 * size
+        enough = _CG_TOLERANCE ** 2 * size
         for _ in range(_MAX_CG_STEPS):
             if size <= enough:
                 break
-            T['steps']+=1
             product = curvature.times(problem, free, search)
             product *= sigma
             product += shift * search
             step = size / inner(search, product)
             direction += step * search
             remainder -= step * product
-            scaled = remainder * preconditioner
+            scaled = remainder / shift
             size, previous = inner(remainder, scaled), size
             search *= size / previous
             search += scaled
@@ -82,5 +80,4 @@ class _ConjugateGradients:
 
 def newton_system(problem: Problem) -> _Factored | _ConjugateGradients:
     """Every rank must call this, and the result's `solve`."""
-    small = problem.n_features * problem.n_classes <= MAX_FACTORED
-    return _Factored(problem) if small else _ConjugateGradients(problem)
+    return _Factored(problem) if problem.n_unknowns <= MAX_FACTORED else _ConjugateGradients(problem)

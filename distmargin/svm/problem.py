@@ -82,7 +82,7 @@ class Problem:
     ) -> None:
         self.examples = Examples(rows, labels, costs, margins_of(machine, n_classes))
         self.n_rows, self.n_features, self.n_classes = len(labels), rows.width, n_classes
-        self.lanes = lanes_for(n_classes)
+        self.n_unknowns, self.lanes = rows.width * n_classes, lanes_for(n_classes)
         self.collective, self.threads = collective, threads
         # One row's work, in the light passes by which `Threads` sizes a job.
         self.row_cost = 1 + len(rows.values) * self.lanes // (256 * max(self.n_rows, 1))

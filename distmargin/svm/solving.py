@@ -11,13 +11,15 @@ from distmargin.compute.collective import Arrays
 from distmargin.svm.descent import Descent
 from distmargin.svm.exchange import pack, unpack
 from distmargin.svm.newton import Newton
+from distmargin.svm.newton_system import MAX_FACTORED
 from distmargin.svm.problem import Bounds, Iterate, Problem
 
 SOLVERS = ("auto", "bcd", "newton")
 
 # Up to this many unknowns, factoring Newton's matrix takes about ten milliseconds.
 _SMALL_MODEL = 1024
-# Beyond that, "auto" leaves descent once this many rounds have failed to halve the gap.
+# Beyond that, "auto" leaves descent once this many rounds have failed to halve the gap. It
+# waits ten times as long where Newton's method needs conjugate gradients, which are far slower.
 _ROUNDS_TO_HALVE = 20
 # Rounding has taken over if neither bound has moved for this long.
 _ROUNDS_WITHOUT_PROGRESS = 100
@@ -72,18 +74,18 @@ def solve(problem: Problem, effort: Effort, start: Array | None = None) -> Itera
 
 
 def _rounds(problem: Problem, iterate: Iterate, effort: Effort) -> Iterator[Bounds]:
-    small = problem.n_features * problem.n_classes <= _SMALL_MODEL
     if effort.solver == "bcd":
         yield from Descent(problem, iterate, effort.seed).rounds()
-    elif effort.solver == "auto" and not small:
-        yield from _while_brisk(Descent(problem, iterate, effort.seed).rounds())
+    elif effort.solver == "auto" and problem.n_unknowns > _SMALL_MODEL:
+        patience = _ROUNDS_TO_HALVE * (1 if problem.n_unknowns <= MAX_FACTORED else 10)
+        yield from _while_brisk(Descent(problem, iterate, effort.seed).rounds(), patience)
     yield from Newton(problem, iterate, effort.tol).rounds()
 
 
-def _while_brisk(rounds: Iterator[Bounds]) -> Iterator[Bounds]:
+def _while_brisk(rounds: Iterator[Bounds], patience: int) -> Iterator[Bounds]:
     mark, since = math.inf, 0
     for bounds in rounds:
         yield bounds
         mark, since = (bounds.gap, 0) if bounds.gap < mark / 2 else (mark, since + 1)
-        if since == _ROUNDS_TO_HALVE:
+        if since == patience:
             return
