@@ -2,7 +2,7 @@
 
     dask-submit jobs/covertype.py --algorithms marginboost --output models
 
-To use it as a template, change LABEL, the split in `main`, and the models' parameters.
+To use it as a template, change LABEL, the split in `read_split`, and the models' parameters.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from distributed import get_client, wait
 import distmargin
 
 LABEL = "label"
+DEFAULT_DATA = str(Path(__file__).resolve().parent / "data" / "covertype.parquet")
 # The rows are clean and plentiful, so these train on all of them instead of holding some out.
 MODELS: dict[str, Callable[[], Any]] = {
     "gentleboost": lambda: distmargin.GentleBoostClassifier(n_estimators=28, early_stopping=False),
@@ -36,7 +37,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument(
         "--data",
-        default=str(Path(__file__).resolve().parent / "data" / "covertype.parquet"),
+        default=DEFAULT_DATA,
         metavar="PATH_OR_URL",
         help=f"Parquet with the columns {LABEL!r} and 'test' (default: the copy beside this job)",
     )
@@ -67,28 +68,35 @@ def read(url: str, client: Any) -> Any:
     return dd.from_pandas(pd.read_parquet(path, filesystem=filesystem), n_partitions, sort=False)
 
 
-def main() -> None:
-    arguments = parse_arguments()
+def connect() -> Any:
     try:
-        client = get_client()
+        return get_client()
     except ValueError:
         raise SystemExit("This job needs a Dask client. Run it with dask-submit.") from None
-    output, folder = fsspec.core.url_to_fs(arguments.output)
-    output.makedirs(folder, exist_ok=True)  # a bad path fails now, not after training
-    client.wait_for_workers(1)
 
-    frame = read(arguments.data, client)
+
+def read_split(url: str, client: Any) -> tuple[Any, Any]:
+    """The training and test rows, held in the workers' memory."""
+    client.wait_for_workers(1)
+    frame = read(url, client)
     if not {LABEL, "test"} <= set(frame.columns):
-        raise SystemExit(
-            f"{arguments.data} needs the columns {LABEL!r} and 'test' (true or false)."
-        )
+        raise SystemExit(f"{url} needs the columns {LABEL!r} and 'test' (true or false).")
     is_test = frame["test"].astype(bool)
     train, test = client.persist([frame[rows].drop(columns="test") for rows in (~is_test, is_test)])
     wait([train, test])
-    sizes = {"train_rows": len(train), "test_rows": len(test)}
     print(
         f"{len(train):,} training rows, {len(test):,} test rows, {len(client.nthreads())} workers"
     )
+    return train, test
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    client = connect()
+    output, folder = fsspec.core.url_to_fs(arguments.output)
+    output.makedirs(folder, exist_ok=True)  # a bad path fails now, not after training
+    train, test = read_split(arguments.data, client)
+    sizes = {"train_rows": len(train), "test_rows": len(test)}
 
     metrics = {}
     for name in arguments.algorithms:
