@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         GentleBoostClassifier,
         MarginBoostClassifier,
     )
+    from distmargin.estimators.linear_svm import LinearMultiSVC
     from distmargin.estimators.loading import load
 
 __all__ = [
@@ -20,13 +21,14 @@ __all__ = [
     "AdaBoostMHClassifier",
     "AdaBoostMLClassifier",
     "GentleBoostClassifier",
+    "LinearMultiSVC",
     "MarginBoostClassifier",
     "__version__",
     "load",
 ]
 
 # Imported on first use, because every `dask` command imports this package for `dask submit`.
-_SOURCES = ("distmargin.estimators.loading", "distmargin.estimators.boosters")
+_SOURCES = ("distmargin.estimators.loading", "distmargin.estimators.boosters", "distmargin.estimators.linear_svm")
 
 
 def __getattr__(name: str) -> Any:

@@ -11,6 +11,7 @@ _MODULES = {
     "AdaBoostMHClassifier": "distmargin",
     "AdaBoostMLClassifier": "distmargin",
     "GentleBoostClassifier": "distmargin",
+    "LinearMultiSVC": "distmargin",
     "MarginBoostClassifier": "distmargin",
 }
 
