@@ -1,0 +1,55 @@
+"""Train the nine linear SVMs on Covertype, and print their objective, gap, accuracy and time.
+
+    dask-submit --workers 2 jobs/covertype_svms.py
+
+C is that of Table 5 in the supplement of Dogan, Glasmachers and Igel, "A Unified View on
+Multi-class Support Vector Classification".
+"""
+
+import argparse
+import time
+
+from covertype import DEFAULT_DATA, LABEL, connect, read_split
+
+from distmargin import LinearMultiSVC
+
+LOG2_C = {
+    "ova": -1,
+    "mmr": -18,
+    "ww": -11,
+    "cs": 2,
+    "llw": 7,
+    "amo": -5,
+    "ats": 5,
+    "atm": -5,
+    "rm": -4,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument(
+        "--data",
+        default=DEFAULT_DATA,
+        metavar="PATH_OR_URL",
+        help=f"Parquet with the columns {LABEL!r} and 'test' (default: the copy beside this job)",
+    )
+    parser.add_argument("--solver", default="auto", choices=["auto", "bcd", "newton"])
+    arguments = parser.parse_args()
+    train, test = read_split(arguments.data, connect())
+
+    print(f"\n{'machine':<8}{'log2 C':>7}{'objective':>14}{'gap':>9}{'accuracy':>10}{'seconds':>9}")
+    for machine, log2_c in LOG2_C.items():
+        model = LinearMultiSVC(machine, C=2.0**log2_c, solver=arguments.solver, standardize=True)
+        started = time.perf_counter()
+        model.fit(train, LABEL)
+        seconds = time.perf_counter() - started
+        print(
+            f"{machine:<8}{log2_c:>7}{model.objective_:>14.7g}{model.duality_gap_:>9.1e}"
+            f"{model.score(test, LABEL):>10.1%}{seconds:>9.1f}",
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()
