@@ -281,11 +281,12 @@ where_lane_below = _where_lane("<")
 
 @_intrinsic
 def any_nonzero(_: Any, vector: Any) -> Any:
-    """Whether an integer vector has a lane that is not zero."""
+    """Whether a vector has a lane that is not zero."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         bits = ir.IntType(vector.count)
-        nonzero = builder.icmp_signed("!=", args[0], args[0].type(None))
+        compare = builder.fcmp_unordered if vector.is_float else builder.icmp_signed
+        nonzero = compare("!=", args[0], args[0].type(None))
         return builder.icmp_unsigned("!=", builder.bitcast(nonzero, bits), bits(0))
 
     return types.boolean(vector), build
