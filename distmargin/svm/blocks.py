@@ -42,12 +42,6 @@ def loss(margins: Margins, y: int, violations: Vector) -> float:
 
 
 @inline
-def is_zero(vector: Vector) -> bool:
-    result: bool = simd.largest(simd.maximum(vector, 0.0 - vector)) == 0
-    return result
-
-
-@inline
 def project(margins: Margins, y: int, point: Vector) -> tuple[Vector, bool]:
     """The nearest feasible block, and whether its sum is tied to 1."""
     if not margins.maximum:

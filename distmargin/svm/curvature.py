@@ -169,7 +169,7 @@ def _add_groups(
         y, block, tied = labels[i], simd.load(free.duals, i), free.tied[i]
         lanes_after = blocks.free_lanes(margins, y, simd.load(free.duals, following))
         ends = position == last or labels[following] != y or free.tied[following] != tied
-        ends = ends or not blocks.is_zero(blocks.free_lanes(margins, y, block) - lanes_after)
+        ends = ends or simd.any_nonzero(blocks.free_lanes(margins, y, block) - lanes_after)
         waiting = _add_row(rows, i, costs[i], group, waiting, ends)
         if not ends:
             continue

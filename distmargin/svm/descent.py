@@ -136,9 +136,8 @@ def _sweep(
         violations = simd.load(margins.targets, y) - reached
         curvature = max(cost * norms[i], _MIN_CURVATURE)
         best = blocks.best_block(margins, y, block, violations, curvature)
-        if blocks.is_zero(best - block):
-            idle[i] += 1
-        else:
+        idle[i] += 1
+        if simd.any_nonzero(best - block):
             idle[i] = 0
             simd.store(duals, i, best)
             add_row(rows, i, blocks.pull(margins, y, best - block) * cost, coef)

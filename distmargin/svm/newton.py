@@ -177,7 +177,7 @@ def _aim(
         bend -= rates * change * costs[i]
         # A block that is the same at both ends of the step is the same all along it.
         moving[count] = i
-        count += not blocks.is_zero(change)
+        count += simd.any_nonzero(change)
     return count, simd.total(bend)
 
 
@@ -213,10 +213,10 @@ def _settle(
         simd.store(state.violations, i, violations)
         block, tied = blocks.project(margins, y, anchor + violations * sigma)
         moved = block - simd.load(state.duals, i)
-        if not blocks.is_zero(moved):
+        if simd.any_nonzero(moved):
             simd.store(state.duals, i, block)
             add_row(rows, i, blocks.pull(margins, y, moved) * cost, change)
-        state.free[i] = simd.largest(blocks.free_lanes(margins, y, block)) > 0
+        state.free[i] = simd.any_nonzero(blocks.free_lanes(margins, y, block))
         state.tied[i] = tied
         losses += cost * blocks.loss(margins, y, violations)
         gains += simd.load(margins.targets, y) * block * cost
