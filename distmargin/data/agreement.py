@@ -54,6 +54,8 @@ def agree_on_schema(
 
 
 def _typed_as_categories(matrix: Any) -> list[int]:
+    if not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind in "biuf":
+        return []  # without a visit to each of what may be millions of sparse columns
     dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype] * matrix.shape[1]
     return [
         feature
