@@ -28,7 +28,11 @@ __all__ = [
 ]
 
 # Imported on first use, because every `dask` command imports this package for `dask submit`.
-_SOURCES = ("distmargin.estimators.loading", "distmargin.estimators.boosters", "distmargin.estimators.linear_svm")
+_SOURCES = (
+    "distmargin.estimators.loading",
+    "distmargin.estimators.boosters",
+    "distmargin.estimators.linear_svm",
+)
 
 
 def __getattr__(name: str) -> Any:

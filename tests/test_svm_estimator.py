@@ -44,7 +44,9 @@ def test_calibration_gives_the_probabilities_that_the_hinge_lacks():
     assert log_loss(y, calibrated.predict_proba(X)) < 0.9 * np.log(3)
 
 
-@pytest.mark.parametrize("option", [{"machine": "svm"}, {"C": 0}, {"C": np.inf}, {"ehl_d": 0.5}, {"solver": "sgd"}])
+@pytest.mark.parametrize(
+    "option", [{"machine": "svm"}, {"C": 0}, {"C": np.inf}, {"ehl_d": 0.5}, {"solver": "sgd"}]
+)
 def test_a_bad_parameter_is_named(option):
     with pytest.raises(ValueError, match=f"'{next(iter(option))}' parameter"):
         LinearMultiSVC(**option).fit(X, y)
@@ -92,7 +94,9 @@ def test_categories_are_one_hot_coded():
     assert model.coef_names_.tolist() == coded.columns.tolist()
     plain = exact().fit(coded, FRAME.label)
     assert_same_optimum(model, plain)
-    np.testing.assert_allclose(model.decision_function(FRAME), plain.decision_function(coded), atol=1e-2)
+    np.testing.assert_allclose(
+        model.decision_function(FRAME), plain.decision_function(coded), atol=1e-2
+    )
 
 
 def test_a_sparse_categorical_column_counts_its_zeros():
@@ -184,7 +188,9 @@ def test_storage_and_dtype_do_not_matter():
     for features in (sparse.csr_array(whole), sparse.coo_matrix(whole), stored_zeros, *typed):
         model = exact().fit(features, y)
         assert_same_optimum(model, dense)
-        np.testing.assert_allclose(dense.decision_function(features), dense.decision_function(whole))
+        np.testing.assert_allclose(
+            dense.decision_function(features), dense.decision_function(whole)
+        )
 
 
 def test_sparse_rows_stay_sparse_and_unchanged():
@@ -205,7 +211,9 @@ def test_integer_weights_repeat_or_drop_rows(class_weight, solver):
     counts = np.random.default_rng(0).integers(4, size=len(y))
     options = {"class_weight": class_weight, "solver": solver, "standardize": True, "tol": 1e-6}
     weighted = LinearMultiSVC("cs", **options).fit(X, y, counts)
-    assert_same_optimum(weighted, LinearMultiSVC("cs", **options).fit(X.repeat(counts, 0), y.repeat(counts)))
+    assert_same_optimum(
+        weighted, LinearMultiSVC("cs", **options).fit(X.repeat(counts, 0), y.repeat(counts))
+    )
 
 
 def test_class_weights_multiply_the_costs():
@@ -286,14 +294,17 @@ def test_progress_is_shown_and_a_callback_ends_the_fit_with_that_round(capsys):
 @pytest.mark.parametrize("solver", ["bcd", "newton"])
 def test_workers_reach_the_local_optimum_and_predict_lazily(client, solver):
     frame = FRAME.sort_values("label").set_axis(np.arange(400) * 3)
-    lazy = dd.from_pandas(frame, npartitions=5)
-    lazy = lazy[lazy.index >= 300]  # leaves the first partition empty
+    lazy = dd.from_pandas(frame, npartitions=8)
+    lazy = lazy[lazy.label != "oak"]  # leaves a partition empty
     model = LinearMultiSVC("cs", solver=solver, tol=1e-5, standardize=True).fit(lazy, "label")
-    local = frame[frame.index >= 300]
+    local = frame[frame.label != "oak"]
     assert_same_optimum(model, exact("cs", standardize=True).fit(local, "label"))
     predicted = model.predict(lazy)
+    assert 0 in predicted.map_partitions(len).compute().tolist()
     assert predicted.divisions == lazy.divisions
-    assert predicted.compute().to_dict() == dict(zip(local.index, model.predict(local), strict=True))
+    assert predicted.compute().to_dict() == dict(
+        zip(local.index, model.predict(local), strict=True)
+    )
 
 
 def test_workers_take_sparse_blocks_and_realign_labels_and_weights(client):

@@ -35,13 +35,17 @@ class Twin:
         self.y = rng.integers(m, size=n).astype(np.int32)
         self.costs = rng.lognormal(size=n)
         rows = Rows.of_dense(self.X) if dense else Rows.of_sparse([sparse.csr_array(self.X)], p)
-        self.problem = Problem(rows, self.y, self.costs, self.machine, m, Collective.alone(), Threads())
+        self.problem = Problem(
+            rows, self.y, self.costs, self.machine, m, Collective.alone(), Threads()
+        )
 
     def row(self, i):
         """A_y, the targets and the box's upper corner."""
         m, y = self.m, self.y[i]
         terms = [self.machine.own if c == y else self.machine.others for c in range(m)]
-        A = np.array([t.slope * np.eye(m)[c] + t.own_slope * np.eye(m)[y] for c, t in enumerate(terms)])
+        A = np.array(
+            [t.slope * np.eye(m)[c] + t.own_slope * np.eye(m)[y] for c, t in enumerate(terms)]
+        )
         A = A @ (np.eye(m) - self.machine.sum_to_zero / m)
         return A, np.array([t.target for t in terms]), np.array([t.weight for t in terms])
 
@@ -110,7 +114,10 @@ def test_the_curvature_is_the_derivative_of_the_blocks(name, m, p, dense, seed):
         point = twin.rng.normal(size=m) * 0.6 + 0.2
         duals["lanes"][i, :m] = block = twin.project(point, upper)
         tied[i] = twin.machine.maximum and block.sum() > 1 - 1e-12
-        J = np.array([twin.project(point + step, upper) - block for step in 1e-7 * np.eye(m)]) / 1e-7
+        J = (
+            np.array([twin.project(point + step, upper) - block for step in 1e-7 * np.eye(m)])
+            / 1e-7
+        )
         expected += twin.costs[i] * np.kron(A.T @ J @ A, np.outer(twin.X[i], twin.X[i]))
     free = curvature.FreeRows(np.arange(30), tied, duals)
     matrix = curvature.assemble(problem, curvature.by_pair_of_classes(problem, free))
@@ -126,7 +133,9 @@ def test_the_curvature_is_the_derivative_of_the_blocks(name, m, p, dense, seed):
 @pytest.mark.parametrize("density", [0, 0.02, 1])
 @pytest.mark.parametrize("n_ranks", [2, 3])
 def test_sums_are_exact_and_zeros_do_not_travel(n_ranks, density):
-    arrays = [sparse.random_array((4001, 8), density=density, rng=r).toarray() for r in range(n_ranks)]
+    arrays = [
+        sparse.random_array((4001, 8), density=density, rng=r).toarray() for r in range(n_ranks)
+    ]
 
     def program(data, collective, threads):
         assert np.array_equal(sum_sparse(arrays[collective.rank].copy(), collective), sum(arrays))

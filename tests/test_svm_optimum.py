@@ -81,7 +81,9 @@ def test_the_gap_bounds_the_error_of_a_fit_that_is_cut_short(data_dir, machine, 
 @pytest.mark.parametrize("solver", SOLVERS)
 def test_crammer_singer_matches_liblinear(data_dir, solver):
     X, y = read(data_dir, "vehicle")
-    peer = LinearSVC(C=0.25, multi_class="crammer_singer", tol=1e-8, random_state=0).fit(X, y)
+    peer = LinearSVC(
+        C=0.25, multi_class="crammer_singer", tol=1e-5, max_iter=10**6, random_state=0
+    ).fit(X, y)
     model = LinearMultiSVC("cs", C=1, solver=solver, tol=1e-9).fit(X, y)
     assert np.abs(peer.coef_).max() > 0.5
     np.testing.assert_allclose(solved_coef(model), 2 * solved_coef(peer), atol=2e-3)
@@ -94,7 +96,9 @@ def test_class_sorted_partitions_have_the_same_optimum(data_dir, n_ranks, machin
     X, y = read(data_dir, "iris")
     assert (np.diff(y) >= 0).all()
     frame = pd.DataFrame(X).assign(label=y)
-    model = LinearMultiSVC(machine, C=4, solver=solver, tol=1e-5).fit(on_ranks(frame, n_ranks), "label")
+    model = LinearMultiSVC(machine, C=4, solver=solver, tol=1e-5).fit(
+        on_ranks(frame, n_ranks), "label"
+    )
     assert model.objective_ == pytest.approx(reference(data_dir, "iris", machine, 4.0)[0], rel=1e-5)
     recomputed = objective(machine, solved_coef(model), with_ones(X), y, 4)
     assert model.objective_ == pytest.approx(recomputed, rel=1e-12)
@@ -150,7 +154,9 @@ def test_auto_finishes_what_descent_cannot():
     X = np.column_stack([X * [1e4, 1e2, 1, 1, 1], np.zeros((400, 260))])
     with pytest.warns(ConvergenceWarning, match='standardize=True, use solver="auto"'):
         LinearMultiSVC(solver="bcd", max_iter=200).fit(X, y)
-    assert_same_optimum(LinearMultiSVC(max_iter=200).fit(X, y), LinearMultiSVC(solver="newton").fit(X, y))
+    assert_same_optimum(
+        LinearMultiSVC(max_iter=200).fit(X, y), LinearMultiSVC(solver="newton").fit(X, y)
+    )
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
@@ -183,7 +189,9 @@ def test_theorem_4_the_weighted_hinge_gives_the_bayes_rule_without_a_majority(d)
 
 @pytest.mark.parametrize("machine", ["amo", "atm"])
 def test_theorem_5_maxima_collapse_without_a_large_majority(machine):
-    assert risk_minimiser(machine, [0.8, 0.1, 0.06, 0.04]) == pytest.approx([3, -1, -1, -1], abs=1e-4)
+    assert risk_minimiser(machine, [0.8, 0.1, 0.06, 0.04]) == pytest.approx(
+        [3, -1, -1, -1], abs=1e-4
+    )
     with pytest.warns(UserWarning, match="collapsed.*above 3/4"):
         assert risk_minimiser(machine, [0.7, 0.2, 0.06, 0.04]) == pytest.approx([0] * 4, abs=1e-4)
 

@@ -45,7 +45,7 @@ def _solve_shifted(matrix: Array, right: Array) -> Array:
         factor, failed = lapack.dpotrf(matrix.T, lower=True, clean=False)
         if not failed:
             return np.asarray(lapack.dpotrs(factor, right, lower=True)[0])
-    return right / diagonal
+    return np.asarray(right / diagonal)
 
 
 class _ConjugateGradients:
@@ -61,7 +61,7 @@ class _ConjugateGradients:
         direction, remainder = problem.new_coef(), residual.copy()
         search = remainder / shift
         size = inner(remainder, search)
-        enough = _CG_TOLERANCE ** 2 * size
+        enough = _CG_TOLERANCE**2 * size
         for _ in range(_MAX_CG_STEPS):
             if size <= enough:
                 break
@@ -80,4 +80,6 @@ class _ConjugateGradients:
 
 def newton_system(problem: Problem) -> _Factored | _ConjugateGradients:
     """Every rank must call this, and the result's `solve`."""
-    return _Factored(problem) if problem.n_unknowns <= MAX_FACTORED else _ConjugateGradients(problem)
+    return (
+        _Factored(problem) if problem.n_unknowns <= MAX_FACTORED else _ConjugateGradients(problem)
+    )

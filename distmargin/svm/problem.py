@@ -101,9 +101,7 @@ class Problem:
             raise ValueError("C times the weight is zero for every row. Raise C or the weights.")
         margins = self.examples.margins
         terms = margins.targets["lanes"][0] * margins.weights["lanes"][0]
-        self.objective_at_zero = total_cost * float(
-            terms.max() if machine.maximum else terms.sum()
-        )
+        self.objective_at_zero = total_cost * float(terms.max() if machine.maximum else terms.sum())
 
     def new_coef(self) -> Array:
         coef: Array = simd.zeros(self.n_features, np.float64, self.lanes)["lanes"]
