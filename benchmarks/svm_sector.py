@@ -18,7 +18,7 @@ from distmargin import LinearMultiSVC
 
 C = 4.0
 REPEATS = 3
-TOLERANCES = (0.1, 0.05, 0.03, 0.02, 0.015, 0.01, 0.005, 0.001)
+TOLERANCES = (0.05, 0.02, 0.01, 0.005, 0.001)
 
 
 def objective(coef: Any, X: Any, y: Any) -> float:

@@ -10,7 +10,8 @@ from distmargin.compute import simd
 from distmargin.compute.kernel import inline, kernel
 from distmargin.compute.simd import Vector
 
-_FEATURES_AHEAD = np.uint64(16)  # a wide W outgrows the cache; this nearly halves a pass
+_ONE, _TWO = np.uint64(1), np.uint64(2)  # or indices would become signed
+_FEATURES_AHEAD = np.uint64(8)  # a wide W outgrows the cache; this saves a third of a pass
 _VALUES_PER_LINE = 8
 _PREFETCHED_VALUES = 128  # the hardware's prefetcher follows a longer row by itself
 
@@ -55,14 +56,21 @@ def span(rows: Rows, row: int) -> tuple[Any, Any, Any]:
 def scores_of(rows: Rows, row: int, coef: Array) -> Vector:
     """`W x`, where `coef` holds a vector of classes for each feature."""
     value, feature, count = span(rows, row)
-    # Two sums, so that an addition need not wait for the one before it.
-    even = odd = simd.zero(coef)
+    scores = simd.zero(coef)
+    if rows.dense:
+        # In pairs, which halves the chain of additions that wait for each other.
+        for pair in range(count // _TWO):
+            j = pair * _TWO
+            first = simd.load(coef, j) * rows.values[value + j]
+            scores += first + simd.load(coef, j + _ONE) * rows.values[value + j + _ONE]
+        if count % _TWO:
+            scores += simd.load(coef, count - _ONE) * rows.values[value + count - _ONE]
+        return scores
     for k in range(count):
-        if not rows.dense and k + _FEATURES_AHEAD < count:
+        if k + _FEATURES_AHEAD < count:
             simd.prefetch_vector(coef, rows.features[feature + k + _FEATURES_AHEAD])
-        term = simd.load(coef, rows.features[feature + k]) * rows.values[value + k]
-        even, odd = odd, even + term
-    return even + odd
+        scores += simd.load(coef, rows.features[feature + k]) * rows.values[value + k]
+    return scores
 
 
 @inline
