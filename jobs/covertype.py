@@ -34,14 +34,18 @@ MODELS: dict[str, Callable[[], Any]] = {
 DEFAULT_MODELS = list(MODELS)
 
 
-def parse_arguments() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data",
         default=DEFAULT_DATA,
         metavar="PATH_OR_URL",
         help=f"Parquet with the columns {LABEL!r} and 'test' (default: the copy beside this job)",
     )
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    add_data_option(parser)
     parser.add_argument(
         "--algorithms",
         default=",".join(DEFAULT_MODELS),

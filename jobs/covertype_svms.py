@@ -9,7 +9,7 @@ Multi-class Support Vector Classification".
 import argparse
 import time
 
-from covertype import DEFAULT_DATA, LABEL, connect, read_split
+from covertype import LABEL, add_data_option, connect, read_split
 
 from distmargin import LinearMultiSVC
 
@@ -28,12 +28,7 @@ LOG2_C = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument(
-        "--data",
-        default=DEFAULT_DATA,
-        metavar="PATH_OR_URL",
-        help=f"Parquet with the columns {LABEL!r} and 'test' (default: the copy beside this job)",
-    )
+    add_data_option(parser)
     parser.add_argument("--solver", default="auto", choices=["auto", "bcd", "newton"])
     arguments = parser.parse_args()
     train, test = read_split(arguments.data, connect())
