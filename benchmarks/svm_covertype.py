@@ -81,7 +81,9 @@ def main() -> None:
         LinearMultiSVC(C=1e-3, solver=arguments.solver, verbose=False).fit(*rows)
         print("| Machine | log2 C | Above optimum | Gap | Accuracy | Rounds | Seconds | Ratio |")
         for machine, log2_c, optimum in PROBLEMS:
-            model = LinearMultiSVC(machine, C=2.0**log2_c, solver=arguments.solver, verbose=False)
+            model = LinearMultiSVC(
+                machine=machine, C=2.0**log2_c, solver=arguments.solver, verbose=False
+            )
             times = []
             for _ in range(arguments.repeats):
                 started = time.perf_counter()

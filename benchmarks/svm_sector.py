@@ -44,7 +44,7 @@ def main() -> None:
     X, y, test_X, test_y = load_svmlight_files([folder / "train.svm.bz2", folder / "test.svm.bz2"])
     X.indices, X.indptr = X.indices.astype(np.int32), X.indptr.astype(np.int32)  # for LIBLINEAR
 
-    model = LinearMultiSVC("cs", C=C, fit_intercept=False, n_jobs=2, verbose=False)
+    model = LinearMultiSVC(machine="cs", C=C, fit_intercept=False, n_jobs=2, verbose=False)
     model.fit(X, y)  # compiles
     ours, target = median_seconds(model, X, y), objective(model.coef_, X, y)
     print("| Solver | Objective | Accuracy | Seconds | Ratio |")

@@ -29,7 +29,7 @@ MODELS: dict[str, Callable[[], Any]] = {
     "marginboost": lambda: distmargin.MarginBoostClassifier(
         n_estimators=50, learning_rate=0.3, max_features=0.7, early_stopping=False
     ),
-    "svm": lambda: distmargin.LinearMultiSVC("ww", standardize=True),
+    "svm": lambda: distmargin.LinearMultiSVC(machine="ww", standardize=True),
 }
 DEFAULT_MODELS = list(MODELS)
 

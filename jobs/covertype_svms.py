@@ -35,7 +35,9 @@ def main() -> None:
 
     print(f"\n{'machine':<8}{'log2 C':>7}{'objective':>14}{'gap':>9}{'accuracy':>10}{'seconds':>9}")
     for machine, log2_c in LOG2_C.items():
-        model = LinearMultiSVC(machine, C=2.0**log2_c, solver=arguments.solver, standardize=True)
+        model = LinearMultiSVC(
+            machine=machine, C=2.0**log2_c, solver=arguments.solver, standardize=True
+        )
         started = time.perf_counter()
         model.fit(train, LABEL)
         seconds = time.perf_counter() - started

@@ -94,7 +94,7 @@ def read_frames(folder: Path) -> Split:
 
 def fit(split: Split, machine: str, log2_c: int, is_text: bool, max_seconds: float) -> Result:
     model = LinearMultiSVC(
-        machine,
+        machine=machine,
         C=2.0**log2_c,
         standardize=not is_text,
         fit_intercept=not is_text,

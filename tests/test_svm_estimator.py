@@ -30,10 +30,10 @@ RELEASED = sorted((Path(__file__).parent / "models").glob("v*/svm/*.dmm"))
 
 
 def exact(machine="ww", **options):
-    return LinearMultiSVC(machine, tol=1e-9, **options)
+    return LinearMultiSVC(machine=machine, tol=1e-9, **options)
 
 
-@parametrize_with_checks([LinearMultiSVC(), LinearMultiSVC("cs", standardize=True)])
+@parametrize_with_checks([LinearMultiSVC(), LinearMultiSVC(machine="cs", standardize=True)])
 def test_check_estimator(estimator, check):
     check(estimator)
 
@@ -53,7 +53,7 @@ def test_a_bad_parameter_is_named(option):
 
 
 def test_two_classes_keep_two_rows_of_coefficients():
-    model = LinearMultiSVC("ova").fit(X, y == 1)
+    model = LinearMultiSVC(machine="ova").fit(X, y == 1)
     scores = X @ model.coef_.T + model.intercept_
     assert scores.shape == (len(X), 2)
     np.testing.assert_allclose(model.decision_function(X), scores[:, 1] - scores[:, 0])
@@ -210,9 +210,9 @@ def test_sparse_rows_stay_sparse_and_unchanged():
 def test_integer_weights_repeat_or_drop_rows(class_weight, solver):
     counts = np.random.default_rng(0).integers(4, size=len(y))
     options = {"class_weight": class_weight, "solver": solver, "standardize": True, "tol": 1e-6}
-    weighted = LinearMultiSVC("cs", **options).fit(X, y, counts)
+    weighted = LinearMultiSVC(machine="cs", **options).fit(X, y, counts)
     assert_same_optimum(
-        weighted, LinearMultiSVC("cs", **options).fit(X.repeat(counts, 0), y.repeat(counts))
+        weighted, LinearMultiSVC(machine="cs", **options).fit(X.repeat(counts, 0), y.repeat(counts))
     )
 
 
@@ -226,7 +226,9 @@ def test_class_weights_multiply_the_costs():
 def test_weights_down_to_1e_300_give_a_finite_model(machine, solver):
     features = np.column_stack([X, np.arange(300) == 0])
     for weights in (np.logspace(-300, 0, 300), np.full(300, 1e-300)):
-        model = LinearMultiSVC(machine, solver=solver, standardize=True).fit(features, y, weights)
+        model = LinearMultiSVC(machine=machine, solver=solver, standardize=True).fit(
+            features, y, weights
+        )
         assert np.isfinite(model.decision_function(features)).all()
         assert model.objective_ > 0
 
@@ -234,15 +236,15 @@ def test_weights_down_to_1e_300_give_a_finite_model(machine, solver):
 @pytest.mark.parametrize("machine", ["ww", "cs", "llw"])
 def test_features_of_very_different_size_converge_or_warn(machine):
     uneven = X * [1e-6, 1e-2, 1, 1e4, 1e9]
-    assert LinearMultiSVC(machine).fit(uneven, y).duality_gap_ <= 1e-3
+    assert LinearMultiSVC(machine=machine).fit(uneven, y).duality_gap_ <= 1e-3
     with pytest.warns(ConvergenceWarning, match="gap of .*standardize=True"):
-        LinearMultiSVC(machine, solver="bcd", max_iter=50).fit(uneven, y)
+        LinearMultiSVC(machine=machine, solver="bcd", max_iter=50).fit(uneven, y)
 
 
 @pytest.mark.parametrize("solver", ["bcd", "newton"])
 def test_separable_rows_and_a_huge_c_give_scores_that_sum_to_zero(solver):
     apart = X / 10 + np.eye(5)[y] * 3
-    model = LinearMultiSVC("llw", C=1e6, solver=solver).fit(apart, y)
+    model = LinearMultiSVC(machine="llw", C=1e6, solver=solver).fit(apart, y)
     assert model.score(apart, y) == 1
     assert np.abs(model.decision_function(apart).sum(axis=1)).max() < 1e-9
 
@@ -257,7 +259,7 @@ def test_an_unreachable_tolerance_ends_early_and_says_so():
 def test_hundreds_of_classes():
     labels = np.arange(600) % 200
     features = np.eye(200)[labels] + np.random.default_rng(0).normal(size=(600, 200)) / 20
-    assert LinearMultiSVC("cs").fit(features, labels).score(features, labels) == 1
+    assert LinearMultiSVC(machine="cs").fit(features, labels).score(features, labels) == 1
 
 
 @pytest.mark.parametrize("solver", ["bcd", "newton"])
@@ -296,7 +298,9 @@ def test_workers_reach_the_local_optimum_and_predict_lazily(client, solver):
     frame = FRAME.sort_values("label").set_axis(np.arange(400) * 3)
     lazy = dd.from_pandas(frame, npartitions=8)
     lazy = lazy[lazy.label != "oak"]  # leaves a partition empty
-    model = LinearMultiSVC("cs", solver=solver, tol=1e-5, standardize=True).fit(lazy, "label")
+    model = LinearMultiSVC(machine="cs", solver=solver, tol=1e-5, standardize=True).fit(
+        lazy, "label"
+    )
     local = frame[frame.label != "oak"]
     assert_same_optimum(model, exact("cs", standardize=True).fit(local, "label"))
     predicted = model.predict(lazy)
@@ -317,7 +321,9 @@ def test_workers_take_sparse_blocks_and_realign_labels_and_weights(client):
 
 
 def test_a_loaded_model_is_the_saved_one(tmp_path):
-    model = LinearMultiSVC("rm", standardize=True, class_weight={"oak": 2}).fit(FRAME, "label")
+    model = LinearMultiSVC(machine="rm", standardize=True, class_weight={"oak": 2}).fit(
+        FRAME, "label"
+    )
     model.save(tmp_path / "model.dmm")
     loaded = load(tmp_path / "model.dmm")
     assert loaded.get_params() == model.get_params()

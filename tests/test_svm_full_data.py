@@ -66,7 +66,7 @@ def covertype():
     ],
 )
 def test_two_workers_reach_the_covertype_optimum(client, covertype, solver, machine, log2_c):
-    model = LinearMultiSVC(machine, C=2.0**log2_c, solver=solver, standardize=True)
+    model = LinearMultiSVC(machine=machine, C=2.0**log2_c, solver=solver, standardize=True)
     model.fit(dd.from_pandas(covertype, 2), "label")
     assert model.duality_gap_ <= 1e-3
     assert -1e-4 < model.objective_ / COVERTYPE_OPTIMA[machine, log2_c] - 1 < 1e-3
@@ -85,7 +85,7 @@ def in_halves(X):
 def test_sector_on_threads_and_on_workers(client, data_dir):
     X, y, test_X, test_y = read_text(data_dir / "sector")
     local, spread = (
-        LinearMultiSVC("cs", C=4, fit_intercept=False, n_jobs=n_jobs).fit(rows, y)
+        LinearMultiSVC(machine="cs", C=4, fit_intercept=False, n_jobs=n_jobs).fit(rows, y)
         for rows, n_jobs in [(X, 2), (in_halves(X), 1)]
     )
     assert_same_optimum(local, spread)
@@ -103,6 +103,6 @@ def test_news20_on_workers_that_each_hold_half_the_classes(client, data_dir):
     X, y, test_X, test_y = read_text(data_dir / "news20_bydate")
     weighting = TfidfTransformer().fit(X)
     X = weighting.transform(X)
-    model = LinearMultiSVC("ww", C=2).fit(in_halves(X), y)
-    assert_same_optimum(model, LinearMultiSVC("ww", C=2).fit(X, y))
+    model = LinearMultiSVC(machine="ww", C=2).fit(in_halves(X), y)
+    assert_same_optimum(model, LinearMultiSVC(machine="ww", C=2).fit(X, y))
     assert model.score(weighting.transform(test_X), test_y) > 0.8

@@ -54,7 +54,7 @@ def test_every_machine_matches_cvxpy(data_dir, name, C, machine, solver):
     least, best = reference(data_dir, name, machine, C)
     if name == "iris":  # on Glass, amo and atm rightly collapse
         assert np.linalg.norm(best) > 1
-    model = LinearMultiSVC(machine, C=C, ehl_d=1.5, solver=solver, tol=1e-7, max_iter=5000)
+    model = LinearMultiSVC(machine=machine, C=C, ehl_d=1.5, solver=solver, tol=1e-7, max_iter=5000)
     coef = solved_coef(model.fit(X, y))
     assert model.objective_ == pytest.approx(least, rel=2e-7)
     assert model.objective_ == pytest.approx(objective(machine, coef, with_ones(X), y, C, 1.5))
@@ -68,7 +68,9 @@ def test_the_gap_bounds_the_error_of_a_fit_that_is_cut_short(data_dir, machine, 
     X, y = read(data_dir, "iris")
     least, _ = reference(data_dir, "iris", machine, 4.0)
     for max_iter in (1, 2, 4):
-        model = LinearMultiSVC(machine, C=4, ehl_d=1.5, solver=solver, tol=1e-12, max_iter=max_iter)
+        model = LinearMultiSVC(
+            machine=machine, C=4, ehl_d=1.5, solver=solver, tol=1e-12, max_iter=max_iter
+        )
         with pytest.warns(ConvergenceWarning, match="gap of .* raise max_iter") as caught:
             model.fit(X, y)
         assert f"{model.duality_gap_:.3g}" in str(caught[0].message)
@@ -84,7 +86,7 @@ def test_crammer_singer_matches_liblinear(data_dir, solver):
     peer = LinearSVC(
         C=0.25, multi_class="crammer_singer", tol=1e-5, max_iter=10**6, random_state=0
     ).fit(X, y)
-    model = LinearMultiSVC("cs", C=1, solver=solver, tol=1e-9).fit(X, y)
+    model = LinearMultiSVC(machine="cs", C=1, solver=solver, tol=1e-9).fit(X, y)
     assert np.abs(peer.coef_).max() > 0.5
     np.testing.assert_allclose(solved_coef(model), 2 * solved_coef(peer), atol=2e-3)
 
@@ -96,7 +98,7 @@ def test_class_sorted_partitions_have_the_same_optimum(data_dir, n_ranks, machin
     X, y = read(data_dir, "iris")
     assert (np.diff(y) >= 0).all()
     frame = pd.DataFrame(X).assign(label=y)
-    model = LinearMultiSVC(machine, C=4, solver=solver, tol=1e-5).fit(
+    model = LinearMultiSVC(machine=machine, C=4, solver=solver, tol=1e-5).fit(
         on_ranks(frame, n_ranks), "label"
     )
     assert model.objective_ == pytest.approx(reference(data_dir, "iris", machine, 4.0)[0], rel=1e-5)
@@ -125,7 +127,9 @@ def test_random_weighted_problems_are_certified(machine, solver, n_classes, log2
         RankData([Part(storage[rng.integers(2)](X[rows]), y[rows], weights[rows])])
         for rows in np.array_split(np.arange(len(y)), n_ranks)
     ]
-    model = LinearMultiSVC(machine, C=C, ehl_d=2, solver=solver, fit_intercept=False, tol=1e-4)
+    model = LinearMultiSVC(
+        machine=machine, C=C, ehl_d=2, solver=solver, fit_intercept=False, tol=1e-4
+    )
     model.fit(InProcessRanks(ranks), "")
     least, _ = optimum(machine, X, y, C * weights, d=2)
     assert model.objective_ * (1 - model.duality_gap_) <= least * (1 + 1e-7)
@@ -142,8 +146,8 @@ def wide_rows(n_rows, n_features, n_classes):
 def test_conjugate_gradients_and_descent_agree_on_wide_sparse_rows(machine):
     X, y = wide_rows(300, 2000, 11)
     ranks = InProcessRanks([RankData([Part(X[rank::3], y[rank::3])]) for rank in range(3)])
-    newton = LinearMultiSVC(machine, solver="newton", tol=1e-5).fit(ranks, "")
-    descent = LinearMultiSVC(machine, solver="bcd", tol=1e-5).fit(ranks, "")
+    newton = LinearMultiSVC(machine=machine, solver="newton", tol=1e-5).fit(ranks, "")
+    descent = LinearMultiSVC(machine=machine, solver="bcd", tol=1e-5).fit(ranks, "")
     assert_same_optimum(newton, descent)
     recomputed = objective(machine, solved_coef(newton), with_ones(X.toarray()), y, 1)
     assert newton.objective_ == pytest.approx(recomputed, rel=1e-10)
@@ -163,7 +167,8 @@ def test_auto_finishes_what_descent_cannot():
 def test_threads_reach_the_same_optimum_every_time(solver):
     X, y = numbers(150_000)
     one, three, again = (
-        LinearMultiSVC("cs", C=0.01, solver=solver, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3, 3)
+        LinearMultiSVC(machine="cs", C=0.01, solver=solver, n_jobs=n_jobs).fit(X, y)
+        for n_jobs in (1, 3, 3)
     )
     assert one.objective_ != three.objective_
     assert np.array_equal(three.coef_, again.coef_)
@@ -173,7 +178,7 @@ def test_threads_reach_the_same_optimum_every_time(solver):
 def risk_minimiser(machine, probabilities, **options):
     """The scores at a single point, where a large C leaves the penalty no say."""
     m = len(probabilities)
-    model = LinearMultiSVC(machine, C=1e4, fit_intercept=False, tol=1e-12, **options)
+    model = LinearMultiSVC(machine=machine, C=1e4, fit_intercept=False, tol=1e-12, **options)
     return model.fit(np.ones((m, 1)), np.arange(m), probabilities).coef_[:, 0]
 
 
@@ -198,8 +203,8 @@ def test_theorem_5_maxima_collapse_without_a_large_majority(machine):
 
 @pytest.mark.filterwarnings("error")
 def test_only_a_collapsed_maximum_warns(data_dir):
-    LinearMultiSVC("amo", C=4).fit(*read(data_dir, "iris"))
-    LinearMultiSVC("llw", C=1e-6).fit(*read(data_dir, "iris"))
+    LinearMultiSVC(machine="amo", C=4).fit(*read(data_dir, "iris"))
+    LinearMultiSVC(machine="llw", C=1e-6).fit(*read(data_dir, "iris"))
 
 
 def test_lemma_2_ehl_reproduces_the_machine_of_lee_lin_and_wahba(data_dir):
@@ -210,6 +215,6 @@ def test_lemma_2_ehl_reproduces_the_machine_of_lee_lin_and_wahba(data_dir):
     loss = cp.sum(cp.multiply(1 - is_own, cp.pos(with_ones(X) @ coef.T - codes)))
     total = cp.sum_squares(coef) / 2 + loss / (m - 1)
     cp.Problem(cp.Minimize(total), [cp.sum(coef, axis=0) == 0]).solve(cp.CLARABEL)
-    model = LinearMultiSVC("ehl", ehl_d=1, tol=1e-10).fit(X, y)
+    model = LinearMultiSVC(machine="ehl", ehl_d=1, tol=1e-10).fit(X, y)
     assert np.abs(coef.value).max() > 0.3
     np.testing.assert_allclose(solved_coef(model), (m - 1) * coef.value, atol=1e-3)

@@ -116,8 +116,8 @@ class LinearMultiSVC(BaseClassifier):
 
     def __init__(
         self,
-        machine: str = "ww",
         *,
+        machine: str = "ww",
         C: float = 1.0,
         tol: float = 1e-3,
         max_iter: int = 1000,
