@@ -59,8 +59,9 @@ class Collective:
     have received, nor one that you have sent until a later exchange has returned.
     """
 
-    def __init__(self, rank: int, mailbox: Mailbox, send: Send) -> None:
+    def __init__(self, rank: int, mailbox: Mailbox, send: Send, host: str = "127.0.0.1") -> None:
         self.rank = rank
+        self.host = host  # where the other ranks can reach this one, for a library's own sockets
         self.size = mailbox.size
         self.exchanges = 0
         self.bytes_sent = 0

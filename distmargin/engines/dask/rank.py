@@ -14,7 +14,7 @@ from typing import Any
 
 import distributed
 import numpy as np
-from distributed.comm import Comm, connect
+from distributed.comm import Comm, connect, get_address_host
 from distributed.core import error_message
 from distributed.protocol import to_serialize
 
@@ -167,7 +167,7 @@ def run_rank(
     distributed.secede()
     with contextlib.closing(_Connections(worker, group, rank)) as connections:
         inbox = connections.inbox
-        collective = Collective(rank, inbox.mailbox, connections.send)
+        collective = Collective(rank, inbox.mailbox, connections.send, _host_of(worker))
         failure = None
         try:
             with Threads(thread_count(n_jobs, worker.state.nthreads)) as threads:
@@ -182,6 +182,11 @@ def run_rank(
             failure = error_message(error)["exception"].data
             traceback.clear_frames(error.__traceback__)
         return inbox.events_from(0), failure
+
+
+def _host_of(worker: Any) -> str:
+    # An in-process worker's address names a public interface, which its peers do not need.
+    return "127.0.0.1" if worker.address.startswith("inproc") else get_address_host(worker.address)
 
 
 def fetch_events(key: str, first: int, dask_worker: Any) -> Any:
