@@ -1,0 +1,279 @@
+"""The scikit-learn estimator that trains XGBoost with a margin-vector objective."""
+
+import secrets
+import warnings
+from collections.abc import Sequence
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import pandas as pd
+import xgboost
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from distmargin._relative_losses import RELATIVE_LOSSES
+from distmargin._types import Array
+from distmargin.data.part import Part
+from distmargin.engines.supervisor import Callback
+from distmargin.estimators.base import BaseClassifier
+from distmargin.losses import LOSS_NAMES
+from distmargin.model_file import ModelFile
+from distmargin.xgboost import _params
+from distmargin.xgboost._margins import Margin, get_margin
+from distmargin.xgboost._model import Model
+from distmargin.xgboost._objective import MarginObjective
+from distmargin.xgboost._schedule import is_stalled
+from distmargin.xgboost._training import Fit, Settings
+from distmargin.xgboost._trees import Trees
+
+
+class XGBMarginClassifier(BaseClassifier):
+    """Boosted trees grown by XGBoost, on a margin-vector loss.
+
+    It takes the same data as distmargin's other estimators, on one machine or a cluster. XGBoost
+    grows the trees, so they depend slightly on the partitioning, and a lost worker ends the fit.
+
+    Parameters
+    ----------
+    loss : str, default="exponential"
+        "exponential" or "logit" with either margin; "least_squares", "squared_hinge" or
+        "modified_huber" with the absolute margin; "multinomial" with the relative one.
+    margin : {"auto", "absolute", "relative"}, default="auto"
+        What the loss sees: a row's own margin f_y, or its leads f_y - f_c. "auto" is the relative
+        margin, which is the more accurate, unless the loss has only an absolute form.
+    n_estimators : int, default=100
+        The most rounds. Each grows one tree for each class.
+    learning_rate : float or "auto", default="auto"
+        "auto" is 0.2, and with the absolute margin at most 1 / n_classes.
+    max_leaf_nodes : int, "auto" or None, default="auto"
+        "auto" allows a leaf for each 150 rows, from 8 to 8,192. With validation rows, trees start
+        at 8 leaves and double towards that only while their gains carry over to those rows.
+        They double beyond it whenever an absolute margin stalls.
+    early_stopping : bool or "auto", default="auto"
+        Stop when the validation Brier score no longer falls, and keep the best round. "auto" does
+        so with an `eval_set`, or with more than 10,000 rows.
+    validation_fraction : float, default=0.1
+        The share of rows held out for early stopping, unless there is an `eval_set`.
+    n_iter_no_change : int, default=10
+        How many rounds without improvement end the fit.
+    booster_params : dict, optional
+        Further parameters of XGBoost's tree booster, such as `subsample` or `reg_lambda`.
+    categorical_features : names, positions or a mask, optional
+        Columns to treat as categories, besides the string and category columns.
+    class_weight : dict or "balanced", optional
+        Factors on the sample weights of each class.
+    warm_start : bool, default=False
+        Keep the fitted rounds, and add more up to `n_estimators`.
+    random_state : int or None, default=0
+        Seeds the validation split and XGBoost's sampling.
+    n_jobs : int, optional
+        Threads in this process, or on each worker. By default all.
+    verbose : bool, optional
+        Whether to show progress. By default only long fits do.
+    callbacks : list of functions, optional
+        Each is called on the driver after every round, with a record of `round`, `metrics` and
+        `seconds`. Returning true ends the fit at that round.
+
+    Attributes
+    ----------
+    classes_ : array of shape (m,)
+    objective_ : MarginObjective
+        The loss and margin that were trained. It turns `get_booster()`'s scores into probabilities.
+    n_estimators_ : int
+        The rounds kept.
+    stop_reason_ : {"max_rounds", "early_stopping", "perfect_fit", "no_progress", "callback"}
+    history_ : DataFrame
+        One row for each round that was run.
+    feature_importances_ : array of shape (p,)
+        Each feature's share of the gain of all splits.
+    """
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BaseClassifier._parameter_constraints,
+        "loss": [StrOptions({*LOSS_NAMES, *RELATIVE_LOSSES})],
+        "margin": [StrOptions({"auto", "absolute", "relative"})],
+        "n_estimators": [Interval(Integral, 1, None, closed="left")],
+        # Bounded, so that the sum of all steps stays within float32.
+        "learning_rate": [Interval(Real, 0, 1e6, closed="right"), StrOptions({"auto"})],
+        "max_leaf_nodes": [Interval(Integral, 2, 2**30, closed="both"), StrOptions({"auto"}), None],
+        "early_stopping": ["boolean", StrOptions({"auto"})],
+        "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
+        "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "booster_params": [dict, None],
+    }
+
+    def __init__(
+        self,
+        loss: str = "exponential",
+        margin: str = "auto",
+        *,
+        n_estimators: int = 100,
+        learning_rate: float | str = "auto",
+        max_leaf_nodes: int | str | None = "auto",
+        early_stopping: bool | str = "auto",
+        validation_fraction: float = 0.1,
+        n_iter_no_change: int = 10,
+        booster_params: dict[str, Any] | None = None,
+        categorical_features: Any = None,
+        class_weight: dict[Any, float] | str | None = None,
+        warm_start: bool = False,
+        random_state: int | None = 0,
+        n_jobs: int | None = None,
+        verbose: bool | int | None = None,
+        callbacks: Sequence[Callback] | None = None,
+    ) -> None:
+        self.loss = loss
+        self.margin = margin
+        self.n_estimators = n_estimators
+        self.learning_rate = learning_rate
+        self.max_leaf_nodes = max_leaf_nodes
+        self.early_stopping = early_stopping
+        self.validation_fraction = validation_fraction
+        self.n_iter_no_change = n_iter_no_change
+        self.booster_params = booster_params
+        self.categorical_features = categorical_features
+        self.class_weight = class_weight
+        self.warm_start = warm_start
+        self.random_state = random_state
+        self.n_jobs = n_jobs
+        self.verbose = verbose
+        self.callbacks = callbacks
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Sequence[Any] | None = None
+    ) -> Self:
+        """Train in this process, or on the current client if `X` is a Dask collection.
+
+        Parameters
+        ----------
+        X : array, frame or sparse matrix of shape (n, p)
+        y : array of shape (n,), or the name of a column of `X`
+        sample_weight : array of shape (n,), or the name of a column of `X`, optional
+        eval_set : (X, y) or (X, y, sample_weight), optional
+            Validation rows, in place of a share of the training rows.
+        """
+        self._validate_params()
+        if eval_set is not None and not (
+            isinstance(eval_set, tuple | list)
+            and len(eval_set) in (2, 3)
+            and not isinstance(eval_set[0], tuple)
+        ):
+            raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
+        state = self._initial_state()
+        earlier = self.history_[self.history_["round"] <= state.n_rounds] if state.rounds else None
+        history, interrupted = self._train(
+            state,
+            self.n_estimators,
+            Part(X, y, sample_weight),
+            Part(*eval_set) if eval_set else None,
+        )
+        if earlier is not None:
+            history = pd.concat([earlier, history], ignore_index=True) if len(history) else earlier
+        model = state.model()
+        self._adopt(model.schema, history)
+        self._set_model(model, "callback" if interrupted else state.stop_reason)
+        self._warn_if_stalled()
+        return self
+
+    def predict_proba(self, X: Any) -> Any:
+        """Class probabilities by the loss's own link, shape (n, m)."""
+        check_is_fitted(self)
+        return self._predict(X, self._margin.probabilities, "probability")
+
+    def get_booster(self) -> xgboost.Booster:
+        """A new plain booster with the fitted trees, which stock XGBoost can save, load and serve.
+
+        Its classes are positions in `classes_`. For probabilities under any loss, pass its
+        `predict(..., output_margin=True)` to `objective_.probabilities`.
+        """
+        check_is_fitted(self)
+        return self._model.standalone_booster()
+
+    @property
+    def feature_importances_(self) -> Array:
+        check_is_fitted(self)
+        gains = self._model.trees.gains(self.n_features_in_)
+        return gains / gains.sum() if gains.any() else gains
+
+    def _initial_state(self) -> Fit:
+        margin = self.margin
+        if margin == "auto":
+            margin = "relative" if self.loss in RELATIVE_LOSSES else "absolute"
+        settings = Settings(
+            objective=MarginObjective(self.loss, margin),
+            n_estimators=self.n_estimators,
+            learning_rate=self.learning_rate,
+            max_leaf_nodes=self.max_leaf_nodes,
+            early_stopping=self.early_stopping,
+            validation_fraction=self.validation_fraction,
+            n_iter_no_change=self.n_iter_no_change,
+            booster_params=_params.checked(self.booster_params),
+            categorical_features=self.categorical_features,
+            class_weight=self.class_weight,
+            seed=secrets.randbits(31) if self.random_state is None else int(self.random_state),
+        )
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return Fit(settings)
+        if settings.objective != self.objective_:
+            raise ValueError(
+                f"warm_start cannot change the objective from {self.objective_}. "
+                "Set loss and margin back, or turn warm_start off."
+            )
+        if self.n_estimators < self.n_estimators_:
+            raise ValueError(
+                f"n_estimators is {self.n_estimators}, but warm_start keeps the "
+                f"{self.n_estimators_} rounds already fitted. Raise it, or turn warm_start off."
+            )
+        return Fit.resuming(settings, self._model)
+
+    def _set_model(self, model: Model, stop_reason: str) -> None:
+        self._model = model
+        self.objective_ = model.objective
+        self.n_estimators_ = model.n_rounds
+        self.stop_reason_ = stop_reason
+
+    def _warn_if_stalled(self) -> None:
+        last = self.history_.iloc[-1]
+        loss, error = last["loss"], last["error"]
+        # Trees that stop short of their limit have met equal rows with different labels.
+        is_cramped = self._model.trees.most_leaves == self.max_leaf_nodes or bool(
+            (self.booster_params or {}).get("max_depth")
+        )
+        if is_cramped and is_stalled(self._margin, last):
+            warnings.warn(
+                f"The fit has stalled: its loss is down to {loss:.2g}, yet {error:.0%} of the "
+                "training rows are wrong. Small trees lower an absolute-margin loss by sinking "
+                "absent classes, without separating the others. Raise max_leaf_nodes, or use "
+                "margin='relative'.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+
+    @property
+    def _margin(self) -> Margin:
+        return get_margin(self.objective_.loss, self.objective_.margin)
+
+    @property
+    def _scorer(self) -> Model:
+        return self._model
+
+    def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        fitted = {
+            "loss": self.objective_.loss,
+            "margin": self.objective_.margin,
+            "skip_zeros": self._model.skip_zeros,
+            "stop_reason": self.stop_reason_,
+        }
+        return fitted, self._model.trees.to_arrays()
+
+    def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
+        objective = MarginObjective(fitted["loss"], fitted["margin"])
+        trees = Trees.read(file, self._schema)
+        model = Model(self._schema, objective, bool(fitted["skip_zeros"]), trees)
+        self._set_model(model, str(fitted["stop_reason"]))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags

@@ -1,0 +1,90 @@
+"""XGBoost's parameters for the estimator: our defaults, and the user's on top."""
+
+import difflib
+import functools
+import json
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import xgboost
+
+from distmargin.xgboost._objective import MarginObjective
+
+# Chosen on ten data sets, small and noisy ones among them, and on Covertype.
+_DEFAULTS = {
+    "tree_method": "hist",
+    "grow_policy": "lossguide",  # absolute margins stall unless trees dig deep where the loss is
+    "max_depth": 0,
+    "max_bin": 256,
+    "min_child_weight": 0.25,
+    "colsample_bynode": 0.5,
+    "max_cat_threshold": 8,
+}
+
+_ALIASES = {"lambda": "reg_lambda"}  # the only default that XGBoost knows by two names
+
+_SET_THROUGH = {
+    "objective": "loss and margin",
+    "eta": "learning_rate",
+    "learning_rate": "learning_rate",
+    "max_leaves": "max_leaf_nodes",
+    "nthread": "n_jobs",
+    "n_jobs": "n_jobs",
+    "seed": "random_state",
+    "random_state": "random_state",
+    "n_estimators": "n_estimators",
+    "early_stopping_rounds": "n_iter_no_change",
+}
+
+# The estimator keeps one plain tree for each round and class. None: no value can be allowed.
+_FIXED = {
+    "booster": "gbtree",
+    "tree_method": "hist",
+    "multi_strategy": "one_output_per_tree",
+    "num_parallel_tree": 1,
+    "process_type": "default",
+    **dict.fromkeys(["updater", "base_score", "num_class", "num_feature", "num_target"]),
+    **dict.fromkeys(["eval_metric", "rate_drop", "one_drop", "skip_drop"]),
+}
+
+
+def checked(booster_params: Mapping[str, Any] | None) -> dict[str, Any]:
+    """The user's parameters. XGBoost would only warn of a wrong name, and only on the workers."""
+    for name, value in (booster_params or {}).items():
+        if name in _SET_THROUGH:
+            raise ValueError(
+                f"booster_params cannot hold {name!r}. Set the estimator's {_SET_THROUGH[name]}."
+            )
+        if name in _FIXED and (_FIXED[name] is None or value != _FIXED[name]):
+            raise ValueError(
+                f"XGBMarginClassifier does not support {name}={value!r}. Remove it from "
+                "booster_params, or pass a MarginObjective to xgboost.train yourself."
+            )
+        if name not in _known_names():
+            similar = difflib.get_close_matches(str(name), _known_names(), n=1)
+            raise ValueError(
+                f"booster_params holds {name!r}, which XGBoost's tree booster does not know. "
+                + (f"Did you mean {similar[0]!r}?" if similar else "Remove it.")
+            )
+    return {_ALIASES.get(name, name): value for name, value in (booster_params or {}).items()}
+
+
+def complete(
+    objective: MarginObjective, n_classes: int, learning_rate: float | str, given: dict[str, Any]
+) -> dict[str, Any]:
+    """All the parameters that the ranks share."""
+    if learning_rate == "auto":
+        # In a leaf of one class, the absolute margin's diagonal Hessian makes a step m times Newton's.
+        learning_rate = min(0.2, 1 / n_classes) if objective.margin == "absolute" else 0.2
+    return {**_DEFAULTS, **objective.booster_params(n_classes), "eta": learning_rate, **given}
+
+
+@functools.cache
+def _known_names() -> frozenset[str]:
+    def names(section: Any) -> Iterator[str]:
+        for member in section if isinstance(section, list) else [section]:
+            for name, value in member.items():
+                yield from [name] if isinstance(value, str) else names(value)
+
+    config = json.loads(xgboost.Booster({"num_feature": 1}).save_config())
+    return frozenset([*names(config["learner"]), "verbosity"]) - {"name"}

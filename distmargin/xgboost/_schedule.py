@@ -1,0 +1,83 @@
+"""How large the next trees are, and when the rounds end.
+
+Both depend only on metrics that every rank has to the last bit, so all ranks decide alike.
+"""
+
+import math
+from collections.abc import Mapping
+
+from distmargin.xgboost._margins import AbsoluteMargin, Margin
+from distmargin.xgboost._trees import Trees
+
+# Below this, a tenth of the rows is too few to stop on, and too many to spare.
+ROWS_FOR_EARLY_STOPPING = 10_000
+
+_ROWS_PER_LEAF = 150
+_MIN_LEAVES = 8
+_MAX_LEAVES = 8192
+
+
+def is_stalled(margin: Margin, metrics: Mapping[str, float]) -> bool:
+    """Whether the training loss is far below what so many wrong rows ought to cost.
+
+    An absolute margin sees only f_y, so a leaf that lacks some class can lower the loss by sinking
+    that class, without separating the others.
+    """
+    if not isinstance(margin, AbsoluteMargin) or metrics["error"] < 0.02:
+        return False
+    return bool(metrics["loss"] < 0.5 * metrics["error"] * margin.loss.value(0.0))
+
+
+class TreeSize:
+    """Reads `max_leaf_nodes`. Under "auto" noise keeps trees small, and a stall makes them large."""
+
+    def __init__(
+        self, max_leaf_nodes: int | str | None, margin: Margin, n_rows: float, validated: bool
+    ) -> None:
+        self._margin = margin
+        self._is_automatic = isinstance(max_leaf_nodes, str)
+        self._usual = min(max(round(n_rows / _ROWS_PER_LEAF), _MIN_LEAVES), _MAX_LEAVES)
+        if self._is_automatic:
+            self.leaves = _MIN_LEAVES if validated else self._usual
+        else:
+            self.leaves = int(max_leaf_nodes or 0)  # XGBoost's 0 is no limit
+
+    def resume(self, trees: Trees) -> None:
+        if self._is_automatic:
+            self.leaves = max(self.leaves, trees.most_leaves)
+
+    def follow(self, before: Mapping[str, float], after: Mapping[str, float]) -> None:
+        """Double the size if most of a round's gain carried over to the validation rows."""
+        if not self._is_automatic:
+            return
+        if self.leaves < self._usual:
+            gain, carried = (before[name] - after[name] for name in ("loss", "validation_loss"))
+            if carried >= 0.7 * gain or is_stalled(self._margin, after):
+                self.leaves = min(2 * self.leaves, self._usual)
+        elif is_stalled(self._margin, after):
+            self.leaves = min(2 * self.leaves, _MAX_LEAVES)
+
+
+class Stopping:
+    def __init__(self, patience: int, early: bool) -> None:
+        self._patience = patience
+        self._early = early
+        self._best_round, self._best_score = 0, math.inf
+        self._rounds_without_splits = 0
+
+    def resume(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
+        self._best_round, self._best_score = n_rounds, metrics.get("validation_brier", math.inf)
+
+    def after(
+        self, n_rounds: int, metrics: Mapping[str, float], has_splits: bool
+    ) -> tuple[str, int] | None:
+        """The reason to stop now, if there is one, and the number of rounds to keep."""
+        if self._early and metrics["validation_brier"] < self._best_score:
+            self._best_round, self._best_score = n_rounds, metrics["validation_brier"]
+        if self._early and n_rounds - self._best_round >= self._patience:
+            return "early_stopping", self._best_round
+        # One such round proves nothing, since each node sees only some of the features.
+        self._rounds_without_splits = 0 if has_splits else self._rounds_without_splits + 1
+        if metrics["loss"] == 0 or self._rounds_without_splits >= self._patience:
+            return "perfect_fit" if metrics["error"] == 0 else "no_progress", n_rounds
+        return None

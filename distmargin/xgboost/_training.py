@@ -1,0 +1,251 @@
+"""The program that each rank runs, and what the driver keeps of it."""
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from distmargin._types import Array
+from distmargin.compute.collective import Collective
+from distmargin.compute.hashing import seed_for
+from distmargin.compute.threads import Threads
+from distmargin.data.holdout import RowIdentity
+from distmargin.data.part import RankData
+from distmargin.data.schema import Schema
+from distmargin.data.shard import Shard, class_weights, load_shard
+from distmargin.data.table import Chunk, chunks_of, hash_rows
+from distmargin.engines.base import Program
+from distmargin.xgboost import _params
+from distmargin.xgboost._communicator import communicator
+from distmargin.xgboost._features import quantile_matrix, should_skip_zeros
+from distmargin.xgboost._margins import Rows, get_margin
+from distmargin.xgboost._metrics import evaluate
+from distmargin.xgboost._model import Model
+from distmargin.xgboost._objective import MarginObjective
+from distmargin.xgboost._schedule import ROWS_FOR_EARLY_STOPPING, Stopping, TreeSize
+from distmargin.xgboost._trees import Trees
+
+_MAX_TOTAL_WEIGHT = 2.0**40  # XGBoost squares sums of weights in float32
+_HISTOGRAM_BYTES = 2**30
+_BYTES_PER_BIN = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    objective: MarginObjective
+    n_estimators: int
+    learning_rate: float | str
+    max_leaf_nodes: int | str | None
+    early_stopping: bool | str
+    validation_fraction: float
+    n_iter_no_change: int
+    booster_params: dict[str, Any]
+    categorical_features: Any
+    class_weight: Any
+    seed: int
+
+
+@dataclass(frozen=True)
+class _Started:
+    schema: Schema
+    skip_zeros: bool
+
+
+@dataclass(frozen=True)
+class _Round:
+    trees: Trees
+    metrics: dict[str, float]
+
+
+@dataclass(frozen=True)
+class _Stopped:
+    reason: str
+    n_rounds: int  # how many to keep
+
+
+@dataclass
+class Fit:
+    """The driver's state. Each round brings its own trees, so a fit can end at any of them."""
+
+    settings: Settings
+    started: _Started | None = None
+    rounds: list[Trees] = field(default_factory=list)
+    stop_reason: str = "max_rounds"
+
+    @classmethod
+    def resuming(cls, settings: Settings, model: Model) -> "Fit":
+        rounds = model.trees.split(len(model.schema.classes))
+        return cls(settings, _Started(model.schema, model.skip_zeros), rounds)
+
+    @property
+    def n_rounds(self) -> int:
+        return len(self.rounds)
+
+    def model(self) -> Model:
+        assert self.started is not None
+        trees = Trees.join(self.rounds)
+        return Model(self.started.schema, self.settings.objective, self.started.skip_zeros, trees)
+
+    def program(self) -> Program:
+        return _Program(self.settings, self.model() if self.rounds else None)
+
+    def absorb(self, event: _Started | _Round | _Stopped) -> Mapping[str, float] | None:
+        if isinstance(event, _Round):
+            self.rounds.append(event.trees)
+            return event.metrics
+        if isinstance(event, _Started):
+            self.started = event
+        else:
+            self.stop_reason = event.reason
+            del self.rounds[event.n_rounds :]
+        return None
+
+
+@dataclass(frozen=True)
+class _Program:
+    settings: Settings
+    start: Model | None
+
+    def __call__(self, data: RankData, collective: Collective, threads: Threads) -> Iterator[Any]:
+        # All that can go wrong with the data does so here, before XGBoost opens a socket.
+        rank = _Rank(self.settings, self.start, data, collective, threads)
+        yield _Started(rank.schema, rank.skip_zeros)
+        with communicator(collective):
+            yield from rank.boost()
+
+
+class _Rank:
+    def __init__(
+        self,
+        settings: Settings,
+        start: Model | None,
+        data: RankData,
+        collective: Collective,
+        threads: Threads,
+    ) -> None:
+        """Load the rows, and divide them between training and validation."""
+        self._settings, self._start = settings, start
+        self._collective, self._threads = collective, threads
+        self._margin = get_margin(settings.objective.loss, settings.objective.margin)
+        known = start.schema if start else None
+        shard = load_shard(data.training, collective, settings.categorical_features, known)
+        self.schema = shard.schema
+        self.skip_zeros = start.skip_zeros if start else should_skip_zeros(shard, collective)
+
+        identity = RowIdentity(shard, _row_hashes(shard, threads), collective)
+        self._n_rows = min(identity.n_copies, _MAX_TOTAL_WEIGHT)
+        factors = class_weights(shard, settings.class_weight, collective)
+        weights = self._weights(shard, factors)
+        self._stops_early = bool(settings.early_stopping)
+        if settings.early_stopping == "auto":
+            self._stops_early = (
+                data.evaluation is not None or self._n_rows > ROWS_FOR_EARLY_STOPPING
+            )
+
+        self._validation: tuple[Shard, Array] | None = None
+        if data.evaluation is not None:
+            given = load_shard(data.evaluation, collective, schema=self.schema, role="evaluation")
+            self._validation = given, self._weights(given, factors)
+        elif self._stops_early:
+            salt = seed_for(settings.seed, "validation")
+            weights, held = identity.hold_out(weights, settings.validation_fraction, salt)
+            self._validation = shard, held
+        self._training = shard, weights
+
+    def boost(self) -> Iterator[_Round | _Stopped]:
+        """Run the rounds, inside XGBoost's communicator. Every rank must call this."""
+        settings, done = self._settings, self._start.n_rounds if self._start else 0
+        booster, training, validation = self._open()
+        size = TreeSize(settings.max_leaf_nodes, self._margin, self._n_rows, validation is not None)
+        stopping = Stopping(settings.n_iter_no_change, self._stops_early)
+        rows, metrics = self._measure(booster, training, validation)
+        if self._start:
+            size.resume(self._start.trees)
+            stopping.resume(done, metrics)
+
+        for number in range(done, settings.n_estimators):
+            gradient, hessian = self._margin.derivatives(
+                rows, self._threads, self._collective.allreduce
+            )
+            booster.set_param("max_leaves", size.leaves)
+            booster.boost(training.matrix, number, grad=gradient, hess=hessian)
+            del rows, gradient, hessian
+            before, (rows, metrics) = metrics, self._measure(booster, training, validation)
+            trees = Trees.of(booster[number : number + 1])
+            yield _Round(trees, metrics)
+            if verdict := stopping.after(number + 1, metrics, has_splits=trees.most_leaves > 1):
+                yield _Stopped(*verdict)
+                return
+            size.follow(before, metrics)
+
+    def _weights(self, shard: Shard, factors: Array) -> Array:
+        """Sample times class weights, in the unit that XGBoost's regularisation expects: rows."""
+        weights = shard.weights / self._collective.max(shard.weights.max(initial=0))
+        weights *= (factors / factors.max())[shard.labels]
+        total = self._collective.allreduce(np.array([weights.sum()]))[0]
+        if total == 0:
+            raise ValueError("class_weight gives every row the weight zero. Keep at least one.")
+        return np.asarray(weights / total * self._n_rows)
+
+    def _open(self) -> tuple[xgboost.Booster, "_Binned", "_Binned | None"]:
+        settings = self._settings
+        params = _params.complete(
+            settings.objective,
+            len(self.schema.classes),
+            settings.learning_rate,
+            settings.booster_params,
+        )
+        params |= {"nthread": self._threads.count, "seed": settings.seed % 2**31}
+
+        def binned(shard: Shard, weights: Array, like: xgboost.DMatrix | None) -> _Binned:
+            matrix = quantile_matrix(shard, weights, self.skip_zeros, params, like)
+            return _Binned(matrix, shard.labels[weights > 0], weights[weights > 0])
+
+        training = binned(*self._training, None)
+        validation = self._validation and binned(*self._validation, training.matrix)
+        # XGBoost's own limit counts nodes, however many bins each has.
+        n_bins = max(1, len(training.matrix.get_quantile_cut()[1]))
+        params.setdefault(
+            "max_cached_hist_node", math.ceil(_HISTOGRAM_BYTES / _BYTES_PER_BIN / n_bins)
+        )
+        cached = [each.matrix for each in (training, validation) if each]
+        saved = self._start.serialized() if self._start else None
+        return xgboost.Booster(params, cached, saved), training, validation
+
+    def _measure(
+        self, booster: xgboost.Booster, training: "_Binned", validation: "_Binned | None"
+    ) -> tuple[Rows, dict[str, float]]:
+        """The training rows with their current scores, and the metrics of both sets."""
+        n_classes, context = len(self.schema.classes), (self._threads, self._collective.allreduce)
+        rows = training.scored(booster, n_classes)
+        metrics = evaluate(self._margin, rows, *context, brier=False)
+        if validation:
+            held = evaluate(
+                self._margin, validation.scored(booster, n_classes), *context, brier=True
+            )
+            metrics |= {f"validation_{name}": value for name, value in held.items()}
+        return rows, metrics
+
+
+@dataclass(frozen=True)
+class _Binned:
+    matrix: xgboost.DMatrix
+    labels: Array
+    weights: Array
+
+    def scored(self, booster: xgboost.Booster, n_classes: int) -> Rows:
+        scores = booster.predict(self.matrix, output_margin=True)  # read from XGBoost's cache
+        return Rows(scores.reshape(len(self.labels), n_classes), self.labels, self.weights)
+
+
+def _row_hashes(shard: Shard, threads: Threads) -> Array:
+    hashes = np.empty(len(shard.labels), np.uint64)
+
+    def fill(chunk: Chunk) -> None:
+        hash_rows(chunk.entries(), hashes[chunk.rows])
+
+    threads.map(fill, chunks_of(shard.tables))
+    return hashes
