@@ -49,10 +49,10 @@ class XGBMarginClassifier(BaseClassifier):
     max_leaf_nodes : int, "auto" or None, default="auto"
         "auto" allows a leaf for each 150 rows, from 8 to 8,192. With validation rows, trees start
         at 8 leaves and double towards that only while their gains carry over to those rows.
-        They double beyond it whenever an absolute margin stalls.
+        While an absolute margin stalls, they double beyond it, up to 2,048.
     early_stopping : bool or "auto", default="auto"
-        Stop when the validation Brier score no longer falls, and keep the best round. "auto" does
-        so with an `eval_set`, or with more than 10,000 rows.
+        Stop when neither the validation error nor the Brier score falls, and keep the last round
+        that lowered one. "auto" does so with an `eval_set`, or with more than 10,000 rows.
     validation_fraction : float, default=0.1
         The share of rows held out for early stopping, unless there is an `eval_set`.
     n_iter_no_change : int, default=10

@@ -66,8 +66,8 @@ def quantile_matrix(
     return xgboost.QuantileDMatrix(
         _Batches(shard, weights, skip_zeros),
         ref=bins_from,
-        max_bin=params["max_bin"],
-        nthread=params["nthread"],
+        max_bin=int(params["max_bin"]),
+        nthread=int(params["nthread"]),
         enable_categorical=True,
     )
 

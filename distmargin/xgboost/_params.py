@@ -8,6 +8,7 @@ from typing import Any
 
 import xgboost
 
+from distmargin.data.schema import Schema
 from distmargin.xgboost._objective import MarginObjective
 
 # Chosen on ten data sets, small and noisy ones among them, and on Covertype.
@@ -74,9 +75,28 @@ def complete(
 ) -> dict[str, Any]:
     """All the parameters that the ranks share."""
     if learning_rate == "auto":
-        # In a leaf of one class, the absolute margin's diagonal Hessian makes a step m times Newton's.
+        # In a pure leaf, the absolute margin's diagonal Hessian makes a step m times Newton's.
         learning_rate = min(0.2, 1 / n_classes) if objective.margin == "absolute" else 0.2
     return {**_DEFAULTS, **objective.booster_params(n_classes), "eta": learning_rate, **given}
+
+
+def resolve_column_names(params: dict[str, Any], schema: Schema) -> None:
+    """Rewrite constraints that name columns, since XGBoost is given only their positions."""
+
+    def position(column: Any) -> int:
+        if not isinstance(column, str):
+            return int(column)
+        if column not in (names := schema.names or ()):
+            raise ValueError(f"A constraint in booster_params names {column!r}, but X lacks it.")
+        return names.index(column)
+
+    if not isinstance(groups := params.get("interaction_constraints", ""), str):
+        params["interaction_constraints"] = str([list(map(position, each)) for each in groups])
+    if isinstance(signs := params.get("monotone_constraints"), Mapping):
+        signs = {position(column): sign for column, sign in signs.items()}
+        params["monotone_constraints"] = [signs.get(i, 0) for i in range(schema.n_features)]
+    if not isinstance(signs := params.get("monotone_constraints", ""), str):
+        params["monotone_constraints"] = f"({','.join(map(str, signs))})"
 
 
 @functools.cache
@@ -84,7 +104,7 @@ def _known_names() -> frozenset[str]:
     def names(section: Any) -> Iterator[str]:
         for member in section if isinstance(section, list) else [section]:
             for name, value in member.items():
-                yield from [name] if isinstance(value, str) else names(value)
+                yield from names(value) if isinstance(value, dict | list) else [name]
 
     config = json.loads(xgboost.Booster({"num_feature": 1}).save_config())
     return frozenset([*names(config["learner"]), "verbosity"]) - {"name"}

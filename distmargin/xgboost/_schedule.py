@@ -15,6 +15,7 @@ ROWS_FOR_EARLY_STOPPING = 10_000
 _ROWS_PER_LEAF = 150
 _MIN_LEAVES = 8
 _MAX_LEAVES = 8192
+_LEAVES_AGAINST_STALLS = 2048
 
 
 def is_stalled(margin: Margin, metrics: Mapping[str, float]) -> bool:
@@ -29,7 +30,7 @@ def is_stalled(margin: Margin, metrics: Mapping[str, float]) -> bool:
 
 
 class TreeSize:
-    """Reads `max_leaf_nodes`. Under "auto" noise keeps trees small, and a stall makes them large."""
+    """Reads `max_leaf_nodes`. Under "auto" noise keeps trees small, and a stall enlarges them."""
 
     def __init__(
         self, max_leaf_nodes: int | str | None, margin: Margin, n_rows: float, validated: bool
@@ -55,25 +56,29 @@ class TreeSize:
             if carried >= 0.7 * gain or is_stalled(self._margin, after):
                 self.leaves = min(2 * self.leaves, self._usual)
         elif is_stalled(self._margin, after):
-            self.leaves = min(2 * self.leaves, _MAX_LEAVES)
+            self.leaves = max(self.leaves, min(2 * self.leaves, _LEAVES_AGAINST_STALLS))
 
 
 class Stopping:
     def __init__(self, patience: int, early: bool) -> None:
         self._patience = patience
         self._early = early
-        self._best_round, self._best_score = 0, math.inf
+        # The Brier score alone turns up as soon as a model grows overconfident, while its error
+        # may have far to fall; the error alone is flat or noisy. So a record in either counts.
+        self._records = dict.fromkeys(["validation_brier", "validation_error"], math.inf)
+        self._best_round = 0
         self._rounds_without_splits = 0
 
-    def resume(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
-        self._best_round, self._best_score = n_rounds, metrics.get("validation_brier", math.inf)
+    def note(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
+        for name, record in self._records.items():
+            if self._early and metrics[name] < record:
+                self._best_round, self._records[name] = n_rounds, metrics[name]
 
     def after(
         self, n_rounds: int, metrics: Mapping[str, float], has_splits: bool
     ) -> tuple[str, int] | None:
         """The reason to stop now, if there is one, and the number of rounds to keep."""
-        if self._early and metrics["validation_brier"] < self._best_score:
-            self._best_round, self._best_score = n_rounds, metrics["validation_brier"]
+        self.note(n_rounds, metrics)
         if self._early and n_rounds - self._best_round >= self._patience:
             return "early_stopping", self._best_round
         # One such round proves nothing, since each node sees only some of the features.

@@ -164,7 +164,7 @@ class _Rank:
         rows, metrics = self._measure(booster, training, validation)
         if self._start:
             size.resume(self._start.trees)
-            stopping.resume(done, metrics)
+            stopping.note(done, metrics)
 
         for number in range(done, settings.n_estimators):
             gradient, hessian = self._margin.derivatives(
@@ -172,7 +172,7 @@ class _Rank:
             )
             booster.set_param("max_leaves", size.leaves)
             booster.boost(training.matrix, number, grad=gradient, hess=hessian)
-            del rows, gradient, hessian
+            del gradient, hessian
             before, (rows, metrics) = metrics, self._measure(booster, training, validation)
             trees = Trees.of(booster[number : number + 1])
             yield _Round(trees, metrics)
@@ -211,6 +211,7 @@ class _Rank:
         params.setdefault(
             "max_cached_hist_node", math.ceil(_HISTOGRAM_BYTES / _BYTES_PER_BIN / n_bins)
         )
+        _params.resolve_column_names(params, self.schema)
         cached = [each.matrix for each in (training, validation) if each]
         saved = self._start.serialized() if self._start else None
         return xgboost.Booster(params, cached, saved), training, validation
