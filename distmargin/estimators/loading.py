@@ -13,6 +13,7 @@ _MODULES = {
     "GentleBoostClassifier": "distmargin",
     "LinearMultiSVC": "distmargin",
     "MarginBoostClassifier": "distmargin",
+    "XGBMarginClassifier": "distmargin.xgboost",
 }
 
 
