@@ -20,7 +20,7 @@ from distmargin.trees.binning import Bins
 from distmargin.trees.layout import UNUSED, Layout, plain_layout, propose_groups
 
 # Below this many rows, a validation split costs more accuracy than early stopping saves.
-_ROWS_FOR_EARLY_STOPPING = 10_000
+ROWS_FOR_EARLY_STOPPING = 10_000
 
 # Wide data gets fewer bins to keep a histogram near the first size, and is refused past the second.
 _HISTOGRAM_BYTES = 2**27
@@ -103,7 +103,7 @@ def prepare(
     validation = None
     stops_early = settings.early_stopping is True or (
         settings.early_stopping == "auto"
-        and (data.evaluation is not None or identity.n_copies >= _ROWS_FOR_EARLY_STOPPING)
+        and (data.evaluation is not None or identity.n_copies >= ROWS_FOR_EARLY_STOPPING)
     )
     if data.evaluation is not None:
         held = load_shard(data.evaluation, collective, schema=shard.schema, role="eval_set")

@@ -190,6 +190,18 @@ class BaseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
         return tags
 
 
+def evaluation_part(eval_set: Sequence[Any] | None) -> Part | None:
+    """Read the `eval_set` argument of `fit`."""
+    if eval_set is None:
+        return None
+    if isinstance(eval_set, list) and len(eval_set) == 1:  # as XGBoost and LightGBM spell it
+        eval_set = eval_set[0]
+    is_sequence = isinstance(eval_set, tuple | list) and len(eval_set) in (2, 3)
+    if not is_sequence or isinstance(eval_set[0], tuple) or eval_set[1] is None:
+        raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
+    return Part(*eval_set)
+
+
 def _parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
     saved = {name: _plain(value) for name, value in parameters.items() if name != "callbacks"}
     if isinstance(saved.get("class_weight"), dict):  # JSON keys would turn labels into strings

@@ -23,7 +23,7 @@ from distmargin.compute.threads import Threads
 from distmargin.data.part import Part
 from distmargin.data.table import Table
 from distmargin.engines.supervisor import Callback
-from distmargin.estimators.base import BaseClassifier, Labels, Scorer
+from distmargin.estimators.base import BaseClassifier, Labels, Scorer, evaluation_part
 from distmargin.model_file import ModelFile, require
 from distmargin.trees.binning import MAX_BINS
 from distmargin.trees.forest import Forest
@@ -168,7 +168,7 @@ class BoostedTrees(BaseClassifier):
         )
         n_earlier = ensemble.n_rounds
         history, _ = self._train(
-            ensemble, self.n_estimators, Part(X, y, sample_weight), _as_part(eval_set)
+            ensemble, self.n_estimators, Part(X, y, sample_weight), evaluation_part(eval_set)
         )
         assert ensemble.setup is not None
         schema, bins, self.max_leaf_nodes_ = ensemble.setup
@@ -267,14 +267,3 @@ class BoostedTrees(BaseClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
-
-
-def _as_part(eval_set: Sequence[Any] | None) -> Part | None:
-    if eval_set is None:
-        return None
-    if isinstance(eval_set, list) and len(eval_set) == 1:  # as XGBoost and LightGBM spell it
-        eval_set = eval_set[0]
-    is_sequence = isinstance(eval_set, tuple | list) and len(eval_set) in (2, 3)
-    if not is_sequence or isinstance(eval_set[0], tuple) or eval_set[1] is None:
-        raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
-    return Part(*eval_set)
