@@ -6,8 +6,8 @@ except ModuleNotFoundError as error:
     if error.name != "xgboost":
         raise
     raise ModuleNotFoundError(
-        'distmargin.xgboost needs XGBoost. Install it with `pip install "xgboost>=3.2"`, or with '
-        '`pip install ".[xgboost]"` in distmargin\'s folder.',
+        "distmargin.xgboost needs XGBoost, here and on every worker. In your copy of distmargin, "
+        'run: pip install ".[xgboost]"',
         name="xgboost",
     ) from None
 

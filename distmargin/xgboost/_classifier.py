@@ -3,8 +3,9 @@
 import secrets
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self, get_args
 
 import pandas as pd
 import xgboost
@@ -14,11 +15,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin._relative_losses import RELATIVE_LOSSES
 from distmargin._types import Array
+from distmargin.boosting.settings import StopReason
 from distmargin.data.part import Part
 from distmargin.engines.supervisor import Callback
-from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.base import BaseClassifier, evaluation_part
 from distmargin.losses import LOSS_NAMES
-from distmargin.model_file import ModelFile
+from distmargin.model_file import ModelFile, require
 from distmargin.xgboost import _params
 from distmargin.xgboost._margins import Margin, get_margin
 from distmargin.xgboost._model import Model
@@ -28,6 +30,7 @@ from distmargin.xgboost._training import Fit, Settings
 from distmargin.xgboost._trees import Trees
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class XGBMarginClassifier(BaseClassifier):
     """Boosted trees grown by XGBoost, on a margin-vector loss.
 
@@ -52,7 +55,7 @@ class XGBMarginClassifier(BaseClassifier):
         While an absolute margin stalls, they double beyond it, up to 2,048.
     early_stopping : bool or "auto", default="auto"
         Stop when neither the validation error nor the Brier score falls, and keep the last round
-        that lowered one. "auto" does so with an `eval_set`, or with more than 10,000 rows.
+        that lowered one. "auto" does so with an `eval_set`, or from 10,000 rows on.
     validation_fraction : float, default=0.1
         The share of rows held out for early stopping, unless there is an `eval_set`.
     n_iter_no_change : int, default=10
@@ -89,6 +92,23 @@ class XGBMarginClassifier(BaseClassifier):
         Each feature's share of the gain of all splits.
     """
 
+    loss: str = "exponential"
+    margin: str = "auto"
+    n_estimators: int = 100
+    learning_rate: float | Literal["auto"] = "auto"
+    max_leaf_nodes: int | Literal["auto"] | None = "auto"
+    early_stopping: bool | Literal["auto"] = "auto"
+    validation_fraction: float = 0.1
+    n_iter_no_change: int = 10
+    booster_params: dict[str, Any] | None = None
+    categorical_features: Any = None
+    class_weight: Any = None
+    warm_start: bool = False
+    random_state: int | None = 0
+    n_jobs: int | None = None
+    verbose: bool | int | None = None
+    callbacks: Sequence[Callback] | None = None
+
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseClassifier._parameter_constraints,
         "loss": [StrOptions({*LOSS_NAMES, *RELATIVE_LOSSES})],
@@ -102,43 +122,6 @@ class XGBMarginClassifier(BaseClassifier):
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
         "booster_params": [dict, None],
     }
-
-    def __init__(
-        self,
-        loss: str = "exponential",
-        margin: str = "auto",
-        *,
-        n_estimators: int = 100,
-        learning_rate: float | str = "auto",
-        max_leaf_nodes: int | str | None = "auto",
-        early_stopping: bool | str = "auto",
-        validation_fraction: float = 0.1,
-        n_iter_no_change: int = 10,
-        booster_params: dict[str, Any] | None = None,
-        categorical_features: Any = None,
-        class_weight: dict[Any, float] | str | None = None,
-        warm_start: bool = False,
-        random_state: int | None = 0,
-        n_jobs: int | None = None,
-        verbose: bool | int | None = None,
-        callbacks: Sequence[Callback] | None = None,
-    ) -> None:
-        self.loss = loss
-        self.margin = margin
-        self.n_estimators = n_estimators
-        self.learning_rate = learning_rate
-        self.max_leaf_nodes = max_leaf_nodes
-        self.early_stopping = early_stopping
-        self.validation_fraction = validation_fraction
-        self.n_iter_no_change = n_iter_no_change
-        self.booster_params = booster_params
-        self.categorical_features = categorical_features
-        self.class_weight = class_weight
-        self.warm_start = warm_start
-        self.random_state = random_state
-        self.n_jobs = n_jobs
-        self.verbose = verbose
-        self.callbacks = callbacks
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Sequence[Any] | None = None
@@ -154,19 +137,13 @@ class XGBMarginClassifier(BaseClassifier):
             Validation rows, in place of a share of the training rows.
         """
         self._validate_params()
-        if eval_set is not None and not (
-            isinstance(eval_set, tuple | list)
-            and len(eval_set) in (2, 3)
-            and not isinstance(eval_set[0], tuple)
-        ):
-            raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
         state = self._initial_state()
         earlier = self.history_[self.history_["round"] <= state.n_rounds] if state.rounds else None
         history, interrupted = self._train(
             state,
             self.n_estimators,
             Part(X, y, sample_weight),
-            Part(*eval_set) if eval_set else None,
+            evaluation_part(eval_set),
         )
         if earlier is not None:
             history = pd.concat([earlier, history], ignore_index=True) if len(history) else earlier
@@ -227,15 +204,15 @@ class XGBMarginClassifier(BaseClassifier):
             )
         return Fit.resuming(settings, self._model)
 
-    def _set_model(self, model: Model, stop_reason: str) -> None:
+    def _set_model(self, model: Model, stop_reason: StopReason) -> None:
         self._model = model
         self.objective_ = model.objective
         self.n_estimators_ = model.n_rounds
         self.stop_reason_ = stop_reason
 
     def _warn_if_stalled(self) -> None:
-        last = self.history_.iloc[-1]
-        loss, error = last["loss"], last["error"]
+        last = self.history_.iloc[-1]  # perhaps after the round kept, but a stall lasts
+        loss, error = last["train_loss"], last["train_error"]
         # Trees that stop short of their limit have met equal rows with different labels.
         is_cramped = self._model.trees.most_leaves == self.max_leaf_nodes or bool(
             (self.booster_params or {}).get("max_depth")
@@ -271,7 +248,8 @@ class XGBMarginClassifier(BaseClassifier):
         objective = MarginObjective(fitted["loss"], fitted["margin"])
         trees = Trees.read(file, self._schema)
         model = Model(self._schema, objective, bool(fitted["skip_zeros"]), trees)
-        self._set_model(model, str(fitted["stop_reason"]))
+        require(fitted["stop_reason"] in get_args(StopReason), "the stop reason is unknown")
+        self._set_model(model, fitted["stop_reason"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -25,7 +25,8 @@ def communicator(collective: Collective) -> Iterator[None]:
     if collective.size == 1:
         yield
         return
-    with _tracker(collective) as address:
+    # Its warning about a rank without rows would mislead: ours take part like any other.
+    with _tracker(collective) as address, xgboost.config_context(verbosity=0):
         try:
             xgboost.collective.init(**address, dmlc_task_id=f"{collective.rank:09}", dmlc_retry=1)
         except XGBoostError as error:
@@ -49,7 +50,12 @@ def communicator(collective: Collective) -> Iterator[None]:
 @contextlib.contextmanager
 def _tracker(collective: Collective) -> Iterator[dict[str, Any]]:
     """Run the tracker beside rank 0, and tell every rank its address."""
-    collective.count(0)  # so that no rank's loading time counts against the tracker's patience
+    # Also a barrier, so that no rank's loading time counts against the tracker's patience.
+    if len(versions := set(collective.allgather_json(xgboost.__version__))) > 1:
+        raise RuntimeError(
+            f"The workers have XGBoost {' and '.join(sorted(versions))}, which cannot train "
+            "together. Install the same version on every worker."
+        )
     if collective.rank > 0:
         yield collective.allgather_json(None)[0]
         return

@@ -3,14 +3,12 @@
 Both depend only on metrics that every rank has to the last bit, so all ranks decide alike.
 """
 
-import math
 from collections.abc import Mapping
 
+from distmargin.boosting.settings import StopReason
+from distmargin.boosting.validation import EarlyStopping
 from distmargin.xgboost._margins import AbsoluteMargin, Margin
 from distmargin.xgboost._trees import Trees
-
-# Below this, a tenth of the rows is too few to stop on, and too many to spare.
-ROWS_FOR_EARLY_STOPPING = 10_000
 
 _ROWS_PER_LEAF = 150
 _MIN_LEAVES = 8
@@ -24,9 +22,9 @@ def is_stalled(margin: Margin, metrics: Mapping[str, float]) -> bool:
     An absolute margin sees only f_y, so a leaf that lacks some class can lower the loss by sinking
     that class, without separating the others.
     """
-    if not isinstance(margin, AbsoluteMargin) or metrics["error"] < 0.02:
+    if not isinstance(margin, AbsoluteMargin) or metrics["train_error"] < 0.02:
         return False
-    return bool(metrics["loss"] < 0.5 * metrics["error"] * margin.loss.value(0.0))
+    return bool(metrics["train_loss"] < 0.5 * metrics["train_error"] * margin.loss.value(0.0))
 
 
 class TreeSize:
@@ -52,7 +50,9 @@ class TreeSize:
         if not self._is_automatic:
             return
         if self.leaves < self._usual:
-            gain, carried = (before[name] - after[name] for name in ("loss", "validation_loss"))
+            gain, carried = (
+                before[name] - after[name] for name in ("train_loss", "validation_loss")
+            )
             if carried >= 0.7 * gain or is_stalled(self._margin, after):
                 self.leaves = min(2 * self.leaves, self._usual)
         elif is_stalled(self._margin, after):
@@ -62,27 +62,24 @@ class TreeSize:
 class Stopping:
     def __init__(self, patience: int, early: bool) -> None:
         self._patience = patience
-        self._early = early
-        # The Brier score alone turns up as soon as a model grows overconfident, while its error
-        # may have far to fall; the error alone is flat or noisy. So a record in either counts.
-        self._records = dict.fromkeys(["validation_brier", "validation_error"], math.inf)
-        self._best_round = 0
+        self._early = EarlyStopping(patience) if early else None
+        self._unobserved = 0  # a warm start's rounds, except its last
         self._rounds_without_splits = 0
 
-    def note(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
-        for name, record in self._records.items():
-            if self._early and metrics[name] < record:
-                self._best_round, self._records[name] = n_rounds, metrics[name]
+    def resume(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
+        self._unobserved = n_rounds - 1
+        self.after(n_rounds, metrics, has_splits=True)
 
     def after(
         self, n_rounds: int, metrics: Mapping[str, float], has_splits: bool
-    ) -> tuple[str, int] | None:
+    ) -> tuple[StopReason, int] | None:
         """The reason to stop now, if there is one, and the number of rounds to keep."""
-        self.note(n_rounds, metrics)
-        if self._early and n_rounds - self._best_round >= self._patience:
-            return "early_stopping", self._best_round
+        if self._early:
+            self._early.observe(metrics["validation_error"], metrics["validation_brier"])
+            if self._early.is_out_of_patience:
+                return "early_stopping", self._unobserved + self._early.best_round
         # One such round proves nothing, since each node sees only some of the features.
         self._rounds_without_splits = 0 if has_splits else self._rounds_without_splits + 1
-        if metrics["loss"] == 0 or self._rounds_without_splits >= self._patience:
-            return "perfect_fit" if metrics["error"] == 0 else "no_progress", n_rounds
+        if metrics["train_loss"] == 0 or self._rounds_without_splits >= self._patience:
+            return "perfect_fit" if metrics["train_error"] == 0 else "no_progress", n_rounds
         return None

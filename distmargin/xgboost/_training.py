@@ -9,6 +9,8 @@ import numpy as np
 import xgboost
 
 from distmargin._types import Array
+from distmargin.boosting.dataset import ROWS_FOR_EARLY_STOPPING
+from distmargin.boosting.settings import StopReason
 from distmargin.compute.collective import Collective
 from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
@@ -25,7 +27,7 @@ from distmargin.xgboost._margins import Rows, get_margin
 from distmargin.xgboost._metrics import evaluate
 from distmargin.xgboost._model import Model
 from distmargin.xgboost._objective import MarginObjective
-from distmargin.xgboost._schedule import ROWS_FOR_EARLY_STOPPING, Stopping, TreeSize
+from distmargin.xgboost._schedule import Stopping, TreeSize
 from distmargin.xgboost._trees import Trees
 
 _MAX_TOTAL_WEIGHT = 2.0**40  # XGBoost squares sums of weights in float32
@@ -62,7 +64,7 @@ class _Round:
 
 @dataclass(frozen=True)
 class _Stopped:
-    reason: str
+    reason: StopReason
     n_rounds: int  # how many to keep
 
 
@@ -73,7 +75,7 @@ class Fit:
     settings: Settings
     started: _Started | None = None
     rounds: list[Trees] = field(default_factory=list)
-    stop_reason: str = "max_rounds"
+    stop_reason: StopReason = "max_rounds"
 
     @classmethod
     def resuming(cls, settings: Settings, model: Model) -> "Fit":
@@ -142,12 +144,12 @@ class _Rank:
         self._stops_early = bool(settings.early_stopping)
         if settings.early_stopping == "auto":
             self._stops_early = (
-                data.evaluation is not None or self._n_rows > ROWS_FOR_EARLY_STOPPING
+                data.evaluation is not None or self._n_rows >= ROWS_FOR_EARLY_STOPPING
             )
 
         self._validation: tuple[Shard, Array] | None = None
         if data.evaluation is not None:
-            given = load_shard(data.evaluation, collective, schema=self.schema, role="evaluation")
+            given = load_shard(data.evaluation, collective, schema=self.schema, role="eval_set")
             self._validation = given, self._weights(given, factors)
         elif self._stops_early:
             salt = seed_for(settings.seed, "validation")
@@ -164,13 +166,13 @@ class _Rank:
         rows, metrics = self._measure(booster, training, validation)
         if self._start:
             size.resume(self._start.trees)
-            stopping.note(done, metrics)
+            stopping.resume(done, metrics)
 
         for number in range(done, settings.n_estimators):
             gradient, hessian = self._margin.derivatives(
                 rows, self._threads, self._collective.allreduce
             )
-            booster.set_param("max_leaves", size.leaves)
+            booster.set_param({"max_leaves": size.leaves})
             booster.boost(training.matrix, number, grad=gradient, hess=hessian)
             del gradient, hessian
             before, (rows, metrics) = metrics, self._measure(booster, training, validation)
@@ -222,7 +224,8 @@ class _Rank:
         """The training rows with their current scores, and the metrics of both sets."""
         n_classes, context = len(self.schema.classes), (self._threads, self._collective.allreduce)
         rows = training.scored(booster, n_classes)
-        metrics = evaluate(self._margin, rows, *context, brier=False)
+        fitted = evaluate(self._margin, rows, *context, brier=False)
+        metrics = {f"train_{name}": value for name, value in fitted.items()}
         if validation:
             held = evaluate(
                 self._margin, validation.scored(booster, n_classes), *context, brier=True

@@ -9,6 +9,15 @@ if importlib.util.find_spec("xgboost") is None and not os.environ.get("CI"):
     collect_ignore_glob = ["test_*.py"]
 
 
+@pytest.fixture(autouse=True)
+def one_thread():
+    """OpenMP's threads spin, which makes small fits crawl when tests share the cores."""
+    import xgboost
+
+    with xgboost.config_context(nthread=1):
+        yield
+
+
 @pytest.fixture(scope="session")
 def blobs():
     """Overlapping classes 0 to 2, as training and test arrays."""

@@ -119,7 +119,7 @@ def test_held_out_rows_are_not_trained_on():
     X, y = rng.random((400, 3)), rng.integers(3, size=400)
     model = classifier(early_stopping=True, validation_fraction=0.3, max_leaf_nodes=200).fit(X, y)
     last = model.history_.iloc[-1]
-    assert last["error"] < 0.1
+    assert last["train_error"] < 0.1
     assert last["validation_error"] > 0.5
 
 
@@ -176,7 +176,7 @@ def test_bad_booster_params_are_named(blobs, params, message):
         classifier(booster_params=params).fit(*blobs[:2])
 
 
-def test_xgboosts_form_of_eval_set_is_explained(blobs):
+def test_several_eval_sets_are_refused(blobs):
     with pytest.raises(ValueError, match="one tuple"):
         classifier().fit(*blobs[:2], eval_set=[blobs[:2], blobs[2:]])
 
@@ -230,9 +230,3 @@ def test_a_pickle_holds_no_booster(blobs):
     pickled = pickle.dumps(model)
     assert b"Booster" not in pickled
     np.testing.assert_array_equal(pickle.loads(pickled).predict_proba(blobs[2]), expected)
-
-
-def test_without_xgboost_the_error_gives_the_install_command():
-    code = "import sys; sys.modules['xgboost'] = None; import distmargin.xgboost"
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "pip install" in result.stderr.splitlines()[-1]

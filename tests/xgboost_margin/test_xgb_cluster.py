@@ -139,6 +139,22 @@ def test_workers_stop_in_the_round_that_a_local_fit_stops_in(client, ordered, bl
     np.testing.assert_allclose(spread["validation_brier"], local["validation_brier"], rtol=1e-3)
 
 
+def test_workers_with_different_xgboosts_are_refused(client, ordered):
+    def set_version(version):
+        import xgboost
+
+        previous, xgboost.__version__ = xgboost.__version__, version
+        return previous
+
+    address = max(client.nthreads())
+    previous = client.run(set_version, "9.9", workers=[address])[address]
+    try:
+        with pytest.raises(RuntimeError, match=f"XGBoost {previous} and 9.9"):
+            XGBMarginClassifier().fit(da.from_array(ordered[0], chunks=(300, 4)), ordered[1])
+    finally:
+        client.run(set_version, previous, workers=[address])
+
+
 def endless(**params):
     return XGBMarginClassifier(loss="least_squares", n_estimators=10**6, **params)
 

@@ -33,7 +33,7 @@ def test_any_cut_of_sorted_rows_gives_the_same_fit(blobs, cuts, margin):
     X, y = blobs[0][order].round(1), blobs[1][order]  # few values, so every sketch is exact
     params = {"margin": margin, "early_stopping": True, "n_estimators": 4}
     whole, cut = fit(X, y, **params), fit_on_ranks(X, y, cuts, **params)
-    columns = ["loss", "error", "validation_brier"]
+    columns = ["train_loss", "train_error", "validation_brier"]
     np.testing.assert_allclose(cut.history_[columns], whole.history_[columns], rtol=0.02)
     assert np.mean(cut.predict(blobs[2]) == whole.predict(blobs[2])) > 0.99
 

@@ -9,8 +9,7 @@ import xgboost
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from distmargin import model_file
-from distmargin.estimators.loading import load
+from distmargin import load, model_file
 from distmargin.xgboost import XGBMarginClassifier, _ubjson
 
 RELEASED = Path(__file__).parents[1] / "models" / "v1"
@@ -27,7 +26,7 @@ def frame(blobs):
 def model(frame):
     params = {"max_bin": np.int64(64), "subsample": np.float32(0.75)}
     return XGBMarginClassifier(
-        "logit", "absolute", n_estimators=3, booster_params=params, n_jobs=1
+        loss="logit", margin="absolute", n_estimators=3, booster_params=params, n_jobs=1
     ).fit(frame, "y")
 
 
@@ -56,7 +55,7 @@ def test_a_loaded_model_predicts_and_trains_on(model, frame, tmp_path):
     pd.testing.assert_frame_equal(loaded.history_, model.history_)
     np.testing.assert_array_equal(loaded.predict_proba(frame), model.predict_proba(frame))
     loaded.set_params(warm_start=True, n_estimators=5).fit(frame, "y")
-    assert loaded.history_["loss"].is_monotonic_decreasing
+    assert loaded.history_["train_loss"].is_monotonic_decreasing
     assert loaded.n_estimators_ == 5
 
 
