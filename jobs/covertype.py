@@ -34,6 +34,15 @@ MODELS: dict[str, Callable[[], Any]] = {
 DEFAULT_MODELS = list(MODELS)
 
 
+def xgboost_model() -> Any:
+    from distmargin.xgboost import XGBMarginClassifier  # needs the `xgboost` extra
+
+    return XGBMarginClassifier(n_estimators=40, learning_rate=0.3, early_stopping=False)
+
+
+MODELS["xgboost"] = xgboost_model
+
+
 def add_data_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--data",
@@ -97,6 +106,10 @@ def read_split(url: str, client: Any) -> tuple[Any, Any]:
 
 def main() -> None:
     arguments = parse_arguments()
+    try:
+        models = {name: MODELS[name]() for name in arguments.algorithms}
+    except ModuleNotFoundError as error:  # a missing extra fails now, not after other models
+        raise SystemExit(str(error)) from None
     client = connect()
     output, folder = fsspec.core.url_to_fs(arguments.output)
     output.makedirs(folder, exist_ok=True)  # a bad path fails now, not after training
@@ -104,9 +117,9 @@ def main() -> None:
     sizes = {"train_rows": len(train), "test_rows": len(test)}
 
     metrics = {}
-    for name in arguments.algorithms:
+    for name, model in models.items():
         started = time.perf_counter()
-        model = MODELS[name]().fit(train, LABEL)
+        model.fit(train, LABEL)
         seconds = time.perf_counter() - started
         model.save(f"{arguments.output}/{name}.dmm")
         metrics[name] = {"test_error": 1 - model.score(test, LABEL), "seconds": seconds, **sizes}
