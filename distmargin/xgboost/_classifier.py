@@ -48,11 +48,12 @@ class XGBMarginClassifier(BaseClassifier):
     n_estimators : int, default=100
         The most rounds. Each grows one tree for each class.
     learning_rate : float or "auto", default="auto"
-        "auto" is 0.2, and with the absolute margin at most 1 / n_classes.
+        "auto" is 0.2 with the relative margin. With the absolute one it is 2 / n_classes, or
+        1 / n_classes for the quadratic losses, and at most 0.3.
     max_leaf_nodes : int, "auto" or None, default="auto"
         "auto" allows a leaf for each 150 rows, from 8 to 8,192. With validation rows, trees start
         at 8 leaves and double towards that only while their gains carry over to those rows.
-        While an absolute margin stalls, they double beyond it, up to 2,048.
+        A stalled absolute margin gets that size at once, and then more, up to 2,048.
     early_stopping : bool or "auto", default="auto"
         Stop when neither the validation error nor the Brier score falls, and keep the last round
         that lowered one. "auto" does so with an `eval_set`, or from 10,000 rows on.

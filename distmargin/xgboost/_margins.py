@@ -57,25 +57,26 @@ class AbsoluteMargin:
         would soon outweigh them. One common factor keeps their mean at 1 over all workers.
         """
         margins = _own_margins(rows, threads)
-        slopes, log_curvatures = np.empty((2, len(margins)))
+        steps, log_curvatures = np.empty((2, len(margins)))
 
         def differentiate(start: int, stop: int) -> None:
             block = slice(start, stop)
-            slopes[block], log_curvatures[block] = self._newton_terms(margins[block], max_step)
-            np.copyto(log_curvatures[block], -np.inf, where=rows.weights[block] == 0)
+            steps[block], log_curvatures[block] = self._newton_terms(margins[block], max_step)
+            with np.errstate(divide="ignore"):
+                log_curvatures[block] += np.log(rows.weights[block])
 
         threads.over_rows(differentiate, len(margins), cost=4)
         peak = allreduce(np.array([log_curvatures.max(initial=-np.inf)]), "max")[0]
         log_curvatures -= peak if np.isfinite(peak) else 0.0  # every row may be past the hinge
         with np.errstate(under="ignore"):
-            curvatures = np.exp(log_curvatures, out=log_curvatures) * rows.weights
+            curvatures = np.exp(log_curvatures, out=log_curvatures)
         mass, total = allreduce(np.array([rows.weights.sum(), curvatures.sum()]), "sum")
         scale = mass / total if total > 0 else 0.0
 
         gradient, hessian = np.empty((2, *rows.scores.shape), np.float32)
 
         def spread(start: int, stop: int) -> None:
-            _spread(rows.labels, slopes, curvatures, scale, start, stop, gradient, hessian)
+            _spread(rows.labels, steps, curvatures, scale, start, stop, gradient, hessian)
 
         threads.over_rows(spread, len(margins))
         return gradient, hessian
@@ -175,7 +176,7 @@ def _centre(rows: Rows, start: int, stop: int, margins: Array) -> None:
 @kernel
 def _spread(
     labels: Array,
-    slopes: Array,
+    steps: Array,
     curvatures: Array,
     scale: float,
     start: int,
@@ -186,7 +187,7 @@ def _spread(
     share = 1 / gradient.shape[1]
     for i in range(start, stop):
         curvature = max(curvatures[i] * scale, _MIN_CURVATURE) if curvatures[i] > 0 else 0.0
-        slope = slopes[i] * curvature
+        slope = steps[i] * curvature
         for c in range(gradient.shape[1]):
             gradient[i, c] = -slope * share
             hessian[i, c] = curvature * share**2

@@ -75,9 +75,16 @@ def complete(
 ) -> dict[str, Any]:
     """All the parameters that the ranks share."""
     if learning_rate == "auto":
-        # In a pure leaf, the absolute margin's diagonal Hessian makes a step m times Newton's.
-        learning_rate = min(0.2, 1 / n_classes) if objective.margin == "absolute" else 0.2
+        learning_rate = _automatic_rate(objective, n_classes)
     return {**_DEFAULTS, **objective.booster_params(n_classes), "eta": learning_rate, **given}
+
+
+def _automatic_rate(objective: MarginObjective, n_classes: int) -> float:
+    if objective.margin == "relative":
+        return 0.2
+    # In a pure leaf the diagonal Hessian makes a step m times Newton's. Twice Newton's is still
+    # safe for a loss that keeps falling, but would make a quadratic one diverge.
+    return min(0.3, (2 if objective.loss in ("exponential", "logit") else 1) / n_classes)
 
 
 def resolve_column_names(params: dict[str, Any], schema: Schema) -> None:

@@ -46,17 +46,18 @@ class TreeSize:
             self.leaves = max(self.leaves, trees.most_leaves)
 
     def follow(self, before: Mapping[str, float], after: Mapping[str, float]) -> None:
-        """Double the size if most of a round's gain carried over to the validation rows."""
+        """Grow after a stall, or if most of a round's gain carried over to the validation rows."""
         if not self._is_automatic:
             return
-        if self.leaves < self._usual:
+        if is_stalled(self._margin, after):
+            limit = max(self.leaves, self._usual, _LEAVES_AGAINST_STALLS)
+            self.leaves = min(max(2 * self.leaves, self._usual), limit)
+        elif self.leaves < self._usual:
             gain, carried = (
                 before[name] - after[name] for name in ("train_loss", "validation_loss")
             )
-            if carried >= 0.7 * gain or is_stalled(self._margin, after):
+            if carried >= 0.7 * gain:
                 self.leaves = min(2 * self.leaves, self._usual)
-        elif is_stalled(self._margin, after):
-            self.leaves = max(self.leaves, min(2 * self.leaves, _LEAVES_AGAINST_STALLS))
 
 
 class Stopping:
