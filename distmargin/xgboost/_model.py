@@ -104,10 +104,10 @@ class Model:
 
 
 def _can_recode(categories: Array) -> bool:
-    """XGBoost matches only integers and strings by value, and miscounts non-ASCII strings."""
+    """XGBoost matches integers and strings; 3.2 mishandles wide unsigned and non-ASCII ones."""
     if categories.dtype == object:
         return len(categories) > 0 and "".join(categories).isascii()
-    return len(categories) > 0 and categories.dtype.kind in "iu"
+    return len(categories) > 0 and (categories.dtype.kind == "i" or categories.dtype == np.uint8)
 
 
 def _recoding_table(schema: Schema) -> Any:

@@ -2,8 +2,10 @@
 
 import json
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -230,3 +232,24 @@ def test_a_pickle_holds_no_booster(blobs):
     pickled = pickle.dumps(model)
     assert b"Booster" not in pickled
     np.testing.assert_array_equal(pickle.loads(pickled).predict_proba(blobs[2]), expected)
+
+
+@pytest.mark.parametrize(
+    "values", [np.array([9, 3, 100], np.uint16), np.array(["é", "ñx", "a"]), np.array([0.5, 0, 2])]
+)
+def test_categories_that_xgboost_cannot_match_are_served_as_positions(values):
+    column = values[np.arange(90) % 3][:, None]
+    model = classifier(categorical_features=[0]).fit(column, np.arange(90) % 3)
+    booster = model.get_booster()
+    positions = np.searchsorted(json.loads(booster.attr("categories"))["0"], column)
+    expected = model.predict_proba(column)
+    np.testing.assert_allclose(booster.inplace_predict(positions), expected, atol=1e-6)
+
+
+def test_the_manuals_examples_run(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "xgboost.md").read_text(encoding="utf-8")
+    examples = re.findall(r"```python\n(.*?)```", manual, re.DOTALL)
+    assert examples
+    monkeypatch.chdir(tmp_path)
+    for example in examples:
+        exec(example, {})
