@@ -77,6 +77,7 @@ def test_the_defaults_keep_up_with_xgboosts_own_on_small_and_noisy_data(data_dir
     assert np.mean(ratios) < 1.01
 
 
+@pytest.mark.acceptance
 def test_the_job_trains_and_saves_it(covertype, cluster, tmp_path):
     rows = pd.concat(
         [covertype[0][::200].assign(test=False), covertype[1][::200].assign(test=True)]
