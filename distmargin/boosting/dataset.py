@@ -98,7 +98,9 @@ def prepare(
 
     factors = class_weights(shard, settings.class_weight, collective)
     weighting = _scaled_weights(shard, factors, collective)
-    always_drawn = identity.repeated if settings.subsample < 1 else np.ones(len(facts.hashes), bool)
+    always_drawn = (
+        identity.repeated() if settings.subsample < 1 else np.ones(len(facts.hashes), bool)
+    )
     training = LabelledRows(layout, binned, shard.labels, *weighting, facts.hashes, always_drawn)
     validation = None
     stops_early = settings.early_stopping is True or (

@@ -1,7 +1,6 @@
 """Choosing rows by their content, so that no choice depends on row order or partitioning."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -38,6 +37,7 @@ class RowIdentity:
     ) -> None:
         self.hashes = hashes
         self._collective = collective
+        self._repeated: Array | None = None
         size = SAMPLE_SIZE
         while size * cells_per_row > _SAMPLE_CELLS and size > SAMPLE_SIZE // 16:
             size //= 2
@@ -56,9 +56,14 @@ class RowIdentity:
         self._copies = np.broadcast_to(1.0, len(hashes)) if fractional else shard.weights
         self.n_copies = float(shard.total_rows if fractional else np.ldexp(weight, exponent))
 
-    @cached_property
     def repeated(self) -> Array:
-        """Which rows are so common that new data will repeat them. Every rank must read this."""
+        """Which rows are so common that new data will repeat them. Every rank must call this."""
+        # Not a cached_property, whose one lock would deadlock ranks that share a process.
+        if self._repeated is None:
+            self._repeated = self._find_repeated()
+        return self._repeated
+
+    def _find_repeated(self) -> Array:
         collective, needed = self._collective, float(_MANY_COPIES)
         if self._n_sampled > _FEW_DISTINCT:  # then weights that are all large are only a unit
             needed *= -collective.max(-self._copies.min(initial=np.inf))
@@ -89,7 +94,7 @@ class RowIdentity:
         Equal rows stay on one side, except that a `repeated` row's weight is divided between the
         sides, so that training still sees it. So is every row's, if a side would be empty.
         """
-        share = np.where(self.repeated, fraction, draw(self.hashes, salt, fraction))
+        share = np.where(self.repeated(), fraction, draw(self.hashes, salt, fraction))
         sides = weights * (1 - share), weights * share
         if self._collective.allreduce(np.array([np.count_nonzero(each) for each in sides])).all():
             return sides
