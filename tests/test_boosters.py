@@ -142,13 +142,13 @@ def test_useless_features_end_the_fit_with_a_usable_model(booster):
 
 def test_a_stall_warns_and_its_cure_works():
     # Two classes interleave on each side, so a small tree gains most by sinking the absent ones.
-    x = np.random.default_rng(0).random(2000)
-    X, y = x[:, None], 2 * (x > 0.5) + (x * 40).astype(int) % 2
+    x = np.random.default_rng(0).integers(0, 40, 2000)
+    X, y = x[:, None], 2 * (x >= 20) + x % 2
     with pytest.warns(ConvergenceWarning, match="Raise max_leaf_nodes"):
         AdaBoostMEClassifier.from_paper(max_leaf_nodes=2, n_estimators=30).fit(X, y)
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert AdaBoostMEClassifier(max_leaf_nodes=200).fit(X, y).score(X, y) > 0.95
+        assert AdaBoostMEClassifier(max_leaf_nodes=30).fit(X, y).score(X, y) == 1
 
 
 def test_automatic_size_follows_the_signal():

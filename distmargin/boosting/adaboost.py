@@ -21,8 +21,8 @@ from distmargin.trees.forest import Tree
 
 # A perfect tree's step would be infinite; it gets the step of this error instead.
 SMALLEST_ERROR = 1e-16
-# An error this close to that of guessing is no better, within rounding.
-CHANCE_TOLERANCE = 1e-12
+# Weights this close are equal but for rounding: two classes' in a leaf, or an error and guessing.
+TIE = 1e-11
 
 
 class _VotingBooster(OwnMarginBooster):
@@ -43,12 +43,13 @@ class _VotingBooster(OwnMarginBooster):
         m, labels, weights = self.n_classes, self.data.labels, self.weights
         # Fit an m-class tree to the weighted rows.
         shape = self.grow(weights.integers, weights.quantize(classes=labels))
-        votes = self.leaf_sums(shape, weights.integers)[:, :m].argmax(axis=1).astype(np.int16)
+        sums = self.leaf_sums(shape, weights.integers)[:, :m]
+        votes = (sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)).argmax(1).astype(np.int16)
         # Compute its weighted error.
         wrong = np.flatnonzero(votes.take(self.leaves) != labels)
         (wrong_weight,) = self.sums((self.data.weights[wrong], weights.slopes[wrong]))
         error = wrong_weight / weights.total
-        if error >= 1 - 1 / m - CHANCE_TOLERANCE:
+        if error >= 1 - 1 / m - TIE:
             self.stop_reason = None if self.draws_rows else "no_progress"
             return []
         # Find the step: log((1 - error) / error) + log(m - 1) for the exponential loss.

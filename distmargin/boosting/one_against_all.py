@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import log_expit, softmax
 
 from distmargin._types import Array
-from distmargin.boosting.adaboost import CHANCE_TOLERANCE, SMALLEST_ERROR
+from distmargin.boosting.adaboost import SMALLEST_ERROR, TIE
 from distmargin.boosting.booster import Booster, OwnMarginBooster
 from distmargin.boosting.tree_size import Pilot
 from distmargin.boosting.weights import RowWeights
@@ -82,10 +82,11 @@ class AdaBoostMH(Booster):
             # Least squares on y = 1 or -1 ranks splits as two-class Gini does.
             _set_statistics(self, weights.integers, c, (1, 1), (-1, 1), self._statistics)
             shape = self.grow(self._statistics, unit, series=c)
-            says_yes = self.leaf_sums(shape, self._statistics)[:, 0] > 0
+            balances, totals = self.leaf_sums(shape, self._statistics).T
+            says_yes = balances > TIE * totals
             wrong = np.flatnonzero(says_yes.take(self.leaves) != (self.data.labels == c))
             (wrong_weight,) = self.sums((self.data.weights[wrong], weights.slopes[wrong]))
-            if (error := wrong_weight / weights.total) < 0.5 - CHANCE_TOLERANCE:
+            if (error := wrong_weight / weights.total) < 0.5 - TIE:
                 step = self.settings.learning_rate * _step(error)
                 values = np.where(says_yes, step, -step)[:, None]
                 trees.append(Tree(shape, values, np.full(len(values), c, np.int16)))

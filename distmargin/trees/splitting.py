@@ -91,7 +91,8 @@ def find_split(layout: Layout, rules: Rules, lists: Lists, node: Any, scratch: S
                 best = score
                 node.feature = index
         if best > own_score:
-            node.gain = (best - own_score) * rules.unit
+            # Rounded, so that gains which are equal in exact arithmetic tie.
+            node.gain = np.float64(np.float32(best - own_score)) * rules.unit
             return
 
 
