@@ -273,3 +273,8 @@ def test_partly_numbered_columns_match_by_name():
     assert np.array_equal(model.predict_proba(frame.iloc[:, ::-1]), model.predict_proba(X))
     labelled = pd.DataFrame(X).assign(label=Y)
     assert fit(labelled, "label").score(labelled, "label") == model.score(X, Y)
+
+
+def test_a_label_left_among_the_features_is_pointed_out():
+    with pytest.warns(UserWarning, match=r"call fit\(X, 'label'\)"):
+        fit(FRAME, FRAME.label)

@@ -1,6 +1,7 @@
 """Showing a fit's progress: a bar on a terminal, and plain lines in a log."""
 
 import sys
+import threading
 from typing import Self
 
 from rich.console import Console
@@ -22,16 +23,24 @@ class ProgressDisplay:
         self._verbose = verbose
         self._next_line = _QUIET_SECONDS if verbose is None else 0.0
         self._bar: Bar | None = None
+        self._is_shown = verbose is None or bool(verbose)
+        self._notice = threading.Timer(_QUIET_SECONDS, self._explain_the_wait)
 
     def __enter__(self) -> Self:
+        if self._is_shown:
+            self._notice.start()
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._notice.cancel()
+        if self._is_shown:
+            self._notice.join()
         if self._bar is not None:
             self._bar.stop()
 
     def __call__(self, progress: Progress) -> None:
-        if progress.seconds < self._next_line or not (self._verbose or self._verbose is None):
+        self._notice.cancel()
+        if progress.seconds < self._next_line or not self._is_shown:
             return
         figures = [f"{name} {value:.4g}" for name, value in progress.metrics.items()]
         summary = ", ".join([*figures, f"{progress.seconds:.1f} s"])
@@ -43,6 +52,10 @@ class ProgressDisplay:
         print(line, file=sys.stderr, flush=True)
         if self._verbose is None:
             self._next_line = progress.seconds + _SECONDS_BETWEEN_LINES
+
+    def _explain_the_wait(self) -> None:
+        line = f"{self._title} is preparing the data. A first fit also compiles its kernels."
+        print(line, file=sys.stderr, flush=True)
 
     def _start_bar(self) -> Bar:
         self._bar = Bar(

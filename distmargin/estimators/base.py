@@ -1,6 +1,7 @@
 """What every estimator shares: choosing an engine, supervising a fit, predicting and saving."""
 
 import time
+import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -147,6 +148,13 @@ class BaseClassifier(ClassifierMixin, BaseEstimator, ABC):  # type: ignore[misc]
             )
         if not all(map(callable, self.callbacks or ())):
             raise TypeError("callbacks must be a list of functions that take one argument.")
+        name = getattr(training.labels, "name", None)
+        if isinstance(name, str) and name in getattr(training.features, "columns", ()):
+            warnings.warn(
+                f"y is named {name!r}, and so is a column of X, which will be used as a feature. "
+                f"If it is the label, call fit(X, {name!r}) instead.",
+                stacklevel=3,
+            )
         engine = engine_for(training, evaluation, self.n_jobs)
         with ProgressDisplay(type(self).__name__, max_rounds, self.verbose) as display:
             rounds, stopped = supervise(engine, state, [display, *(self.callbacks or ())], started)

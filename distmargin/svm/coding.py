@@ -63,6 +63,6 @@ class Coding:
         first = numbers.indices[~finite][0] if sparse.issparse(numbers) else finite.all(0).argmin()
         raise ValueError(
             f"Column {self.schema.name_of(int(self.numeric()[first]))} holds NaN or infinity, "
-            "which an SVM cannot use. Impute those cells or drop their rows; the boosters accept "
-            "missing values."
+            "which an SVM cannot use. Impute those cells, drop their rows or list the column in "
+            "categorical_features. The boosters accept missing values."
         )
