@@ -31,5 +31,5 @@ $(VENV)/.core: pyproject.toml constraints.txt
 	touch $@
 
 $(VENV)/.development: $(VENV)/.core
-	$(INSTALL) '.[test,lint,benchmark]'
+	$(INSTALL) '.[test,lint,benchmark]' --no-compile
 	touch $@

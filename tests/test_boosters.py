@@ -44,7 +44,12 @@ TWINS = {
     **{
         f"marginboost {loss}": (
             MarginBoostClassifier(
-                loss=loss, max_leaf_nodes=10, learning_rate=0.4, l2_regularization=1, max_features=1
+                loss=loss,
+                min_leaf_weight=0,
+                max_leaf_nodes=10,
+                learning_rate=0.4,
+                l2_regularization=1,
+                max_features=1,
             ),
             naive.marginboost,
             (10, 0.4, 1.0, loss),
@@ -281,6 +286,7 @@ def test_curvatures_that_round_to_zero_leave_no_residue_in_the_histograms(monkey
 
     monkeypatch.setattr(Grower, "grow", checked)
     weights = 10 ** np.random.default_rng(0).uniform(-9, 0, 2000)
-    MarginBoostClassifier(n_estimators=60, l2_regularization=0).fit(*numbers(2000), weights)
+    model = MarginBoostClassifier(n_estimators=60, l2_regularization=0, min_leaf_weight=0)
+    model.fit(*numbers(2000), weights)
     assert residues
     assert not any(residues)

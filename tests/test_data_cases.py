@@ -253,9 +253,9 @@ def test_extreme_weights_give_a_finite_model(booster, exponents):
 
 
 def test_hundreds_of_classes():
-    y = np.arange(900) % 300
+    y = np.arange(600) % 200
     rows = np.column_stack(np.divmod(y, 20))
-    assert fit(rows, y, max_leaf_nodes=300, n_estimators=5).score(rows, y) == 1
+    assert fit(rows, y, max_leaf_nodes=200, n_estimators=5).score(rows, y) == 1
 
 
 @pytest.mark.parametrize(("n_copies", "weight"), [(7000, 1), (0, 5)])

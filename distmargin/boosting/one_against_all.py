@@ -91,6 +91,10 @@ class AdaBoostMH(Booster):
                 values = np.where(says_yes, step, -step)[:, None]
                 trees.append(Tree(shape, values, np.full(len(values), c, np.int16)))
                 self.add(trees[-1])
+                if self.n_classes == 2:  # the other class's problem is this one, mirrored
+                    trees.append(Tree(shape, -values, 1 - trees[-1].classes))
+                    self.add(trees[-1])
+                    break
         if n_perfect == self.n_classes:
             self.stop_reason = "perfect_fit"
         elif not trees and not self.draws_rows:

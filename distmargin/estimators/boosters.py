@@ -52,6 +52,7 @@ class MarginBoostClassifier(BoostedTrees):
 
     loss: str = "exponential"
     learning_rate: float = 0.15
+    min_leaf_weight: float = 0.01
     l2_regularization: float = 1.0
     max_features: float = 0.4
 
