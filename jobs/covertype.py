@@ -27,7 +27,7 @@ MODELS: dict[str, Callable[[], Any]] = {
     "adaboost-me": lambda: distmargin.AdaBoostMEClassifier(n_estimators=85, early_stopping=False),
     "adaboost-ml": lambda: distmargin.AdaBoostMLClassifier(n_estimators=70, early_stopping=False),
     "marginboost": lambda: distmargin.MarginBoostClassifier(
-        n_estimators=50, learning_rate=0.3, max_features=0.7, early_stopping=False
+        n_estimators=65, learning_rate=0.3, max_features=0.7, early_stopping=False
     ),
     "svm": lambda: distmargin.LinearMultiSVC(machine="ww", standardize=True),
 }
