@@ -71,7 +71,8 @@ def main() -> None:
     repeats = parser.parse_args().repeats
 
     frame = pd.read_parquet(DATA)
-    is_test, labels = frame.pop("test"), frame.pop("label")
+    # From zero, because LightGBM does not recode the labels of its evaluation rows.
+    is_test, labels = frame.pop("test"), frame.pop("label") - 1
     X, y, test = frame[~is_test], labels[~is_test], (frame[is_test], labels[is_test])
 
     scout = MarginBoostClassifier(n_estimators=50, **OURS).fit(X, y, eval_set=test)
