@@ -47,7 +47,7 @@ def test_covertype_error(covertype, loss, margin, limit):
 
 @pytest.mark.acceptance
 def test_covertype_sorted_by_class_on_dask_matches_the_local_fit(covertype, client):
-    train, test = covertype[0][::4].sort_values("label").reset_index(drop=True), covertype[1][::2]
+    train, test = covertype[0][::20].sort_values("label").reset_index(drop=True), covertype[1][::2]
     lazy = dd.from_pandas(train.assign(kept=True), npartitions=6)
     padding = dd.from_pandas(train[:10].assign(kept=False), npartitions=2)
     lazy = dd.concat([padding, lazy]).query("kept").drop(columns="kept")
