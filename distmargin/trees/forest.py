@@ -13,12 +13,12 @@ from distmargin.compute.threads import Threads
 from distmargin.data.schema import Schema
 from distmargin.data.table import SparseTable, Table
 from distmargin.model_file import ModelFile, require
-from distmargin.trees import routing
+from distmargin.trees import routing, walking
 from distmargin.trees.binning import MAX_BINS, Bins
 from distmargin.trees.layout import Layout, plain_layout
 from distmargin.trees.rows import Rows, bin_rows, block
 
-_BLOCK_ROWS = 2**15  # enough to share each split's set-up, and few enough to stay in the cache
+_BLOCK_ROWS = 2**14  # enough to repay loading each tree, and few enough to stay in the cache
 
 
 class Shape(NamedTuple):
@@ -41,15 +41,11 @@ def find_leaves(
     shape: Shape, layout: Layout, rows: Rows, members: Array, leaves: Array, threads: Threads
 ) -> None:
     """Set `leaves[row]` for each member."""
-    tree = routing.index_splits(shape.splits, shape.categories, layout.features["categorical"])
-
-    def route(start: int, stop: int) -> None:
-        router = routing.Router(min(stop - start, _BLOCK_ROWS), len(shape.splits))
-        for first in range(start, stop, _BLOCK_ROWS):
-            some = members[first : min(first + _BLOCK_ROWS, stop)]
-            router.find_leaves(layout.features, rows, tree, some, leaves)
-
-    threads.over_rows(route, len(members), cost=4)
+    starts = np.array([0, len(shape.splits)])
+    paths = walking.compile_paths(layout, starts, shape.splits, shape.categories)
+    threads.over_rows(
+        lambda a, b: walking.find_leaves(paths, rows, members[a:b], leaves), len(members), cost=4
+    )
 
 
 @dataclass(frozen=True)
@@ -104,49 +100,40 @@ class Forest:
 
     def staged_scores(self, table: Table, ends: Sequence[int], threads: Threads) -> Iterator[Array]:
         """Yield one array, again and again, holding the scores of the trees before each end."""
-        layout = self._sparse_layout if isinstance(table, SparseTable) else self._dense_layout
+        layout, paths = self._on_sparse if isinstance(table, SparseTable) else self._on_dense
         scores = np.zeros((table.n_rows, self.n_classes))
         rows = bin_rows([table], self.bins, layout, threads)
         for trees in itertools.pairwise([0, *ends]):
-            self.add_scores(layout, rows, scores, threads, range(*trees))
+            self._add_trees(paths, range(*trees), rows, scores, threads)
             yield scores
 
-    def add_scores(
-        self,
-        layout: Layout,
-        rows: Rows,
-        scores: Array,
-        threads: Threads,
-        trees: range | None = None,
-    ) -> None:
-        """Add the values of some trees, or of all, to the scores of binned rows."""
-        trees = range(len(self.starts) - 1) if trees is None else trees
-        starts, splits = self.starts[trees.start : trees.stop + 1], self._indexed_splits
-        # Each earlier tree has one more leaf than splits.
-        values, classes = self.values[trees.start :], self.classes[trees.start :]
+    def add_scores(self, layout: Layout, rows: Rows, scores: Array, threads: Threads) -> None:
+        """Add the values of all trees to the scores of binned rows."""
+        self._add_trees(self._paths(layout), range(len(self.starts) - 1), rows, scores, threads)
 
+    def _add_trees(
+        self, paths: walking.Paths, trees: range, rows: Rows, scores: Array, threads: Threads
+    ) -> None:
         def add(start: int, stop: int) -> None:
-            router = routing.Router(min(stop - start, _BLOCK_ROWS), len(self.splits))
             for first in range(start, stop, _BLOCK_ROWS):
                 end = min(first + _BLOCK_ROWS, stop)
                 some = block(rows, first, end)
-                router.add_scores(
-                    layout.features, some, splits, starts, values, classes, scores[first:end]
-                )
+                walking.add_scores(paths, trees, self.values, self.classes, some, scores[first:end])
 
         threads.over_rows(add, len(scores), cost=4 * len(trees))
 
-    @cached_property
-    def _indexed_splits(self) -> routing.Splits:
-        return routing.index_splits(self.splits, self.categories, self.bins.categorical)
+    def _paths(self, layout: Layout) -> walking.Paths:
+        return walking.compile_paths(layout, self.starts, self.splits, self.categories)
 
     @cached_property
-    def _dense_layout(self) -> Layout:
-        return plain_layout(self.bins, self._used_features(), is_sparse=False)
+    def _on_dense(self) -> tuple[Layout, walking.Paths]:
+        layout = plain_layout(self.bins, self._used_features(), is_sparse=False)
+        return layout, self._paths(layout)
 
     @cached_property
-    def _sparse_layout(self) -> Layout:
-        return plain_layout(self.bins, self._used_features(), is_sparse=True)
+    def _on_sparse(self) -> tuple[Layout, walking.Paths]:
+        layout = plain_layout(self.bins, self._used_features(), is_sparse=True)
+        return layout, self._paths(layout)
 
     def _used_features(self) -> Array:
         return np.flatnonzero(np.bincount(self.splits["feature"]))
@@ -185,6 +172,9 @@ class Forest:
         own = (np.arange(n_splits) - np.repeat(starts[:-1], sizes))[:, None]
         leads_on = np.where(children < 0, ~children <= size, (own < children) & (children < size))
         require(leads_on.all(), "a split leads out of its tree")
+        later = (children + np.repeat(starts[:-1], sizes)[:, None])[children >= 0]
+        parents = np.bincount(np.append(later, starts[:-1][sizes > 0]), minlength=n_splits)
+        require((parents == 1).all(), "a split has no parent, or two")
 
         n_sets = int(bins.categorical[features].sum())
         dtype, width = (np.float32, n_classes) if vector_leaves and n_leaves else (np.float64, 1)

@@ -1,14 +1,11 @@
-"""Sending rows left or right, in growing a tree and in predicting with it.
+"""Splits, and moving a node's rows to its two children."""
 
-Both move a node's rows together, so that a row's step costs a byte and a table look-up.
-"""
-
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.compute.kernel import inline, subroutine
 from distmargin.trees.layout import SPARSE
 from distmargin.trees.rows import Rows, listed_bin
 
@@ -24,21 +21,6 @@ SPLIT = np.dtype(
 _BYTES = 256
 
 
-class Splits(NamedTuple):
-    """The splits of trees laid end to end."""
-
-    splits: Array  # of SPLIT
-    categories: Array  # uint64 (categorical splits + 1, 4): the bins that go left
-    category_rows: Array  # each split's row of `categories`; any row for a number
-
-
-def index_splits(splits: Array, categories: Array, is_categorical: Array) -> Splits:
-    """`categories` has a row for each split on a feature that `is_categorical`."""
-    uses_row = is_categorical[splits["feature"]]
-    padded = np.vstack([categories, np.zeros(4, np.uint64)])
-    return Splits(splits, padded, np.cumsum(uses_row, dtype=np.int32) - uses_row)
-
-
 def make_sides() -> Array:
     """Working memory for `partition`."""
     return np.empty(_BYTES, np.uint8)
@@ -52,7 +34,7 @@ def _goes_left(feature: Any, split: Any, categories: Array, found: int) -> Any:
 
 
 @inline
-def _fill_sides(feature: Any, split: Any, categories: Array, sides: Array) -> None:
+def fill_sides(feature: Any, split: Any, categories: Array, sides: Array) -> None:
     """Set `sides[byte]` to 1 for each stored byte that goes left."""
     if feature.first_byte or feature.categorical:
         # In a bundle, the other features' bytes mean that this one is zero.
@@ -79,7 +61,7 @@ def partition(
     sides: Array,
 ) -> int:
     """Move the members that go left to the front, keeping their order. Returns how many do."""
-    _fill_sides(feature, split, categories, sides)
+    fill_sides(feature, split, categories, sides)
     column = np.uint64(feature.column)
     n_left = np.uint64(0)
     if feature.column == SPARSE:
@@ -101,101 +83,3 @@ def _place(members: Array, spare: Array, i: Any, n_left: Any, goes_left: Any) ->
     row = members[i]
     members[n_left], spare[i - n_left] = row, row
     return n_left + np.uint64(goes_left)
-
-
-class Router:
-    """One thread's working memory for sending up to `n_rows` rows down trees."""
-
-    def __init__(self, n_rows: int, max_splits: int) -> None:
-        self._spare = np.empty(n_rows, np.uint32)
-        self._sides = make_sides()
-        # Every range that waits holds a row, and hangs from a different split.
-        self._waiting = np.empty((min(n_rows, max_splits) + 2, 3), np.int64)
-
-    def find_leaves(
-        self, features: Array, rows: Rows, tree: Splits, members: Array, leaves: Array
-    ) -> None:
-        """Set `leaves[row]` for each member."""
-        memory = self._spare, self._sides, self._waiting
-        _find_leaves(features, rows, tree, 0, len(tree.splits), members.copy(), *memory, leaves)
-
-    def add_scores(
-        self,
-        features: Array,
-        rows: Rows,
-        trees: Splits,
-        starts: Array,
-        values: Array,
-        classes: Array,
-        scores: Array,
-    ) -> None:
-        """Add each tree's leaf `values` to all rows' scores, from the leaf's first class on."""
-        members, leaves = np.empty(len(scores), np.uint32), np.empty(len(scores), np.int32)
-        memory = self._spare, self._sides, self._waiting
-        _add_scores(
-            features, rows, trees, starts, values, classes, members, *memory, leaves, scores
-        )
-
-
-@kernel
-def _find_leaves(
-    features: Array,
-    rows: Rows,
-    trees: Splits,
-    first: int,
-    end: int,
-    members: Array,
-    spare: Array,
-    sides: Array,
-    waiting: Array,
-    leaves: Array,
-) -> None:
-    node, start, stop, n_waiting = 0 if first < end else ~0, 0, len(members), 0
-    while True:
-        if node < 0:
-            for row in members[start:stop]:
-                leaves[row] = ~node
-            if n_waiting == 0:
-                return
-            n_waiting -= 1
-            node, start, stop = waiting[n_waiting, 0], waiting[n_waiting, 1], waiting[n_waiting, 2]
-            continue
-        split = trees.splits[first + node]
-        categories = trees.categories[trees.category_rows[first + node]]
-        middle = start + partition(
-            features[split.feature], split, categories, rows, members[start:stop], spare, sides
-        )
-        if middle == start:
-            node = split.children[1]
-            continue
-        waiting[n_waiting, 0], waiting[n_waiting, 1] = split.children[1], middle
-        waiting[n_waiting, 2] = stop
-        n_waiting += middle < stop
-        node, stop = split.children[0], middle
-
-
-@kernel
-def _add_scores(
-    features: Array,
-    rows: Rows,
-    trees: Splits,
-    starts: Array,
-    values: Array,
-    classes: Array,
-    members: Array,
-    spare: Array,
-    sides: Array,
-    waiting: Array,
-    leaves: Array,
-    scores: Array,
-) -> None:
-    for tree in range(len(starts) - 1):
-        for row in range(len(members)):
-            members[row] = row
-        first, end = starts[tree], starts[tree + 1]
-        _find_leaves(features, rows, trees, first, end, members, spare, sides, waiting, leaves)
-        for row in range(len(members)):
-            leaf = np.uint64(first + tree + leaves[row])
-            first_class = np.uint64(classes[leaf])
-            for lane in range(np.uint64(values.shape[1])):
-                scores[row, first_class + lane] += values[leaf, lane]

@@ -126,7 +126,7 @@ def with_columns(rows: Rows) -> Rows:
 
 
 def block(rows: Rows, start: int, stop: int) -> Rows:
-    return with_columns(Rows(rows.dense[start:stop], rows.starts[start : stop + 1], rows.slots))
+    return Rows(rows.dense[start:stop], rows.starts[start : stop + 1], rows.slots)
 
 
 def take(rows: Rows, chosen: Array) -> Rows:
