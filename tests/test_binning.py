@@ -1,11 +1,14 @@
+import copy
 import math
 from fractions import Fraction
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from scipy import sparse
 
 from distmargin import MarginBoostClassifier
 from distmargin.boosting.dataset import prepare
@@ -14,6 +17,7 @@ from distmargin.compute.exact import ExactSums
 from distmargin.compute.threads import Threads
 from distmargin.data import holdout
 from distmargin.data.part import Part, RankData
+from distmargin.data.table import ColumnTable
 from distmargin.trees.layout import SPARSE, UNUSED
 
 pytestmark = pytest.mark.kernels
@@ -21,7 +25,7 @@ pytestmark = pytest.mark.kernels
 
 def binned(X, **options):
     settings = MarginBoostClassifier(**options)._settings()
-    data = RankData([Part(X, np.arange(len(X)) % 2)])
+    data = RankData([Part(X, np.arange(X.shape[0]) % 2)])
     return prepare(data, settings, None, Collective.alone(), Threads())
 
 
@@ -90,3 +94,35 @@ def test_what_the_sample_misses_is_still_found(monkeypatch):
 def test_exact_sums_round_once(values):
     (total,) = ExactSums(Collective.alone(), Threads())((np.ones(len(values)), values))
     assert total == float(sum(map(Fraction, values))) == math.fsum(values)
+
+
+@pytest.mark.parametrize(
+    "dtype",
+    ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8", ">f8", ">i2", "g"],
+)
+def test_columns_of_any_type_and_stride_are_read_as_their_sparse_twin(dtype):
+    rng = np.random.default_rng(0)
+    numbers = rng.integers(-(2**40), 2**40, (1402, 6)) * (rng.random((1402, 6)) < 0.8)
+    whole = (numbers % 2001 - 1000 * (numbers != 0) if "f" in dtype else numbers).astype(dtype)
+    for X in (whole, np.asfortranarray(whole), whole[::-2, 1::2]):
+        expected = binned(sparse.csr_array(X.astype(float)))
+        for ours in (binned(X), binned(pd.DataFrame(X, copy=False))):
+            assert np.array_equal(ours.training.hashes, expected.training.hashes)
+            assert np.array_equal(ours.bins.edges, expected.bins.edges)
+            assert np.array_equal(ours.training.rows.dense, expected.training.rows.dense)
+
+
+def test_a_bundle_that_the_sample_allowed_is_broken_up(monkeypatch):
+    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 20)
+    X = np.column_stack([np.eye(2)[np.arange(3000) % 2], np.arange(3000.0)])
+    X[7], X[9] = (1, 1, 7), (0, 0, 9)
+    dataset = binned(X)
+    assert dataset.training.layout.has_sparse
+    assert_rows_hold_their_bins(dataset, X)
+
+
+def test_a_copied_table_reads_its_own_columns():
+    column = np.arange(1.0, 4.0)
+    twin = copy.deepcopy(ColumnTable([column]))
+    column[:] = 7
+    assert twin.entries(0, 3).values.tolist() == [1, 2, 3]

@@ -20,6 +20,7 @@ from distmargin.data.table import chunks_of
 from distmargin.trees import binning, rows
 from distmargin.trees.binning import Bins
 from distmargin.trees.layout import UNUSED, Layout, plain_layout, propose_groups
+from distmargin.trees.survey import Survey, survey
 
 # Below this many rows, a validation split costs more accuracy than early stopping saves.
 ROWS_FOR_EARLY_STOPPING = 10_000
@@ -89,7 +90,7 @@ def prepare(
     schema, bins, required = known or (None, None, np.empty(0, np.int64))
     shard = load_shard(data.training, collective, settings.categorical_features, schema)
     check_memory(data, _binning_bytes(shard, threads.count), collective)
-    facts = binning.survey(shard, collective, threads)
+    facts = survey(shard, collective, threads)
     identity = RowIdentity(shard, facts.hashes, collective, facts.nonzeros.sum() / shard.total_rows)
     sampled = binning.sample_matrix(shard, identity.sample, threads)
     max_edges = _max_edges(shard, facts)
@@ -145,7 +146,7 @@ def _scaled_weights(shard: Shard, factors: Array, collective: Collective) -> tup
     return np.ldexp(weights, -exponent), exponent
 
 
-def _max_edges(shard: Shard, facts: binning.Survey) -> int:
+def _max_edges(shard: Shard, facts: Survey) -> int:
     n_classes, n_features = len(shard.schema.classes), np.count_nonzero(facts.nonzeros)
     slot_bytes = 8 * simd.lanes_for(n_classes + 1)
     if (smallest := 3 * n_features * slot_bytes) > _MAX_HISTOGRAM_BYTES:

@@ -324,6 +324,18 @@ def prefetch_vector(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
+def peek(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
+    """The scalar that lies `offset` bytes from a raw address. Nothing checks its bounds."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte = builder.gep(builder.inttoptr(args[0], cgutils.voidptr_t), [args[1]])
+        pointer = context.get_value_type(dtype.instance_type).as_pointer()
+        return builder.load(builder.bitcast(byte, pointer), align=1)
+
+    return dtype.instance_type(types.intp, types.intp, dtype), build
+
+
+@_intrinsic
 def select(_: Any, condition: Any, chosen: Any, other: Any) -> Any:
     """`chosen if condition else other`, kept from becoming a branch that would mispredict."""
 

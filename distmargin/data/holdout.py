@@ -120,7 +120,7 @@ def _is_among(hashes: Array, ordered: Array) -> Array:
 def _smallest_distinct(hashes: Array, size: int, collective: Collective) -> tuple[int, np.uint64]:
     """How many distinct hashes the sample has, and the largest of them."""
     # Each rank collects the hashes of one remainder, so that none hears from all about everything.
-    smallest = _distinct(hashes)[:size]
+    smallest = _smallest(hashes, size)
     owners = smallest % np.uint64(collective.size)
     held = collective.all_to_all([(smallest[owners == rank],) for rank in range(collective.size)])
     mine = _distinct(np.concatenate([each for (each,) in held]))[:size]
@@ -134,6 +134,13 @@ def _smallest_distinct(hashes: Array, size: int, collective: Collective) -> tupl
         summary[:] = np.uint64(len(smallest)), smallest[-1]
     count, cutoff = collective.broadcast(summary)[0]
     return int(count), cutoff
+
+
+def _smallest(hashes: Array, size: int) -> Array:
+    # Hashes are spread evenly, so unless many rows are equal, those above a bound need no sorting.
+    bound = np.uint64(min(2**64 * (size + size // 8) // max(len(hashes), 1), 2**64 - 1))
+    smallest = _distinct(hashes.compress(hashes <= bound))
+    return (smallest if len(smallest) >= size else _distinct(hashes))[:size]
 
 
 def _distinct(hashes: Array) -> Array:

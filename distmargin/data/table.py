@@ -3,7 +3,6 @@
 Every cell is a number: NaN if missing, and a category's position in the schema.
 """
 
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -13,11 +12,13 @@ from scipy import sparse
 
 from distmargin._types import Array
 from distmargin.compute.hashing import mix
-from distmargin.compute.kernel import kernel
+from distmargin.compute.kernel import inline, kernel
+from distmargin.data import strided
 
 # A chunk's float64 copy stays in the cache, yet is large enough to hide Python's overhead.
 _CHUNK_CELLS = 2**18
 _MIN_CHUNK_ROWS = 256
+_STAGED_ROWS = 56  # not a power of two, whose columns would compete for a few cache sets
 
 
 class Entries(NamedTuple):
@@ -26,18 +27,6 @@ class Entries(NamedTuple):
     starts: Array  # int64, one more than the rows
     features: Array  # int32, rising within a row
     values: Array  # float64
-
-
-class Room(threading.local):
-    """Memory that each thread reuses for one chunk after another.
-
-    A Dask worker's allocator returns freed pages at once, and fresh ones cost more than the copy.
-    """
-
-    def array(self, name: str, size: int, dtype: type) -> Array:
-        if len(vars(self).get(name, ())) <= size:
-            vars(self)[name] = np.empty(size + 1, dtype)
-        return np.asarray(vars(self)[name][:size])
 
 
 class Table(ABC):
@@ -49,6 +38,9 @@ class Table(ABC):
         """Rows as a float64 matrix, which may be a view."""
 
     @abstractmethod
+    def entries(self, start: int, stop: int) -> Entries: ...
+
+    @abstractmethod
     def take(self, rows: Array) -> "Table":
         """A copy of some rows."""
 
@@ -56,54 +48,52 @@ class Table(ABC):
     def cells_per_row(self) -> int:
         return self.n_features
 
-    def _dense_in(self, room: Room, start: int, stop: int) -> Array:
-        return self.dense(start, stop)
 
-    def entries(self, start: int, stop: int, room: Room) -> Entries:
-        """They last until the thread next uses `room`."""
-        block = self._dense_in(room, start, stop)
-        starts = np.empty(len(block) + 1, np.int64)
-        features = room.array("features", block.size, np.int32)
-        values = room.array("values", block.size, np.float64)
-        row_step, column_step = (1, len(block)) if np.isfortran(block) else (block.shape[1], 1)
-        cells = block.ravel("F" if np.isfortran(block) else "C")
-        cells.flags.writeable = False  # one compiled signature, whoever owns the memory
-        _drop_zeros(cells, block.shape[1], row_step, column_step, starts, features, values)
-        return Entries(starts, features[: starts[-1]], values[: starts[-1]])
+class StridedTable(Table):
+    """A table that stores every cell, so that kernels can also read it column by column."""
+
+    @abstractmethod
+    def describe(self) -> Array:
+        """The columns for `strided.read`, valid while the table lives in this process."""
+
+    def entries(self, start: int, stop: int) -> Entries:
+        size = (stop - start) * self.n_features
+        out = Entries(
+            np.zeros(stop - start + 1, np.int64), np.empty(size, np.int32), np.empty(size)
+        )
+        _drop_zeros(self.describe(), start, np.empty((self.n_features, _STAGED_ROWS)), out)
+        return Entries(out.starts, out.features[: out.starts[-1]], out.values[: out.starts[-1]])
 
 
-class DenseTable(Table):
+class DenseTable(StridedTable):
     def __init__(self, matrix: Array) -> None:
-        self._matrix = matrix
+        self._matrix = strided.readable(matrix)
         self.n_rows, self.n_features = matrix.shape
 
     def dense(self, start: int, stop: int) -> Array:
         return np.asarray(self._matrix[start:stop], np.float64)
 
-    def _dense_in(self, room: Room, start: int, stop: int) -> Array:
-        block = self._matrix[start:stop]
-        cells = room.array("cells", block.size, np.float64)
-        by_column = block.strides[0] < block.strides[1]
-        copy = cells.reshape(block.shape, order="F" if by_column else "C")
-        copy[:] = block
-        return copy
+    def describe(self) -> Array:
+        return strided.describe_matrix(self._matrix)
 
     def take(self, rows: Array) -> Table:
         return DenseTable(self._matrix[rows])
 
 
-class ColumnTable(Table):
+class ColumnTable(StridedTable):
     def __init__(self, columns: Sequence[Array]) -> None:
-        self._columns = columns
+        self._columns = [strided.readable(column) for column in columns]
+        self._described = strided.describe(self._columns)
         self.n_rows, self.n_features = len(columns[0]), len(columns)
 
-    def dense(self, start: int, stop: int) -> Array:
-        return self._dense_in(Room(), start, stop)
+    def __reduce__(self) -> tuple[type, tuple[list[Array]]]:
+        return ColumnTable, (self._columns,)  # a copy has other addresses
 
-    def _dense_in(self, room: Room, start: int, stop: int) -> Array:
-        pieces = [column[start:stop] for column in self._columns]
-        cells = room.array("cells", len(pieces) * len(pieces[0]), np.float64)
-        return np.concatenate(pieces, out=cells, casting="unsafe").reshape(len(pieces), -1).T
+    def dense(self, start: int, stop: int) -> Array:
+        return np.array([column[start:stop] for column in self._columns], np.float64).T
+
+    def describe(self) -> Array:
+        return self._described
 
     def take(self, rows: Array) -> Table:
         return ColumnTable([column[rows] for column in self._columns])
@@ -132,7 +122,7 @@ class SparseTable(Table):
     def take(self, rows: Array) -> Table:
         return SparseTable(self.matrix[rows], {})
 
-    def entries(self, start: int, stop: int, room: Room) -> Entries:
+    def entries(self, start: int, stop: int) -> Entries:
         block = self.matrix[start:stop].astype(np.float64)
         block.sum_duplicates()
         block.eliminate_zeros()
@@ -147,8 +137,8 @@ class Chunk(NamedTuple):
     stop: int
     rows: slice
 
-    def entries(self, room: Room | None = None) -> Entries:
-        return self.table.entries(self.start, self.stop, room or Room())
+    def entries(self) -> Entries:
+        return self.table.entries(self.start, self.stop)
 
     def dense(self) -> Array:
         return self.table.dense(self.start, self.stop)
@@ -173,24 +163,25 @@ def take_rows(tables: Sequence[Table], rows: Array) -> list[Table]:
 
 
 @kernel
-def _drop_zeros(
-    cells: Array,
-    n_features: int,
-    row_step: int,
-    column_step: int,
-    starts: Array,
-    features: Array,
-    values: Array,
-) -> None:
+def _drop_zeros(columns: Array, first_row: int, stage: Array, out: Entries) -> None:
+    starts, features, values = out
     count = np.uint64(0)
-    starts[0] = 0
-    for row in range(len(starts) - 1):
-        for feature in range(n_features):
-            value = cells[np.uint64(row * row_step + feature * column_step)]
-            features[count] = feature
-            values[count] = value
-            count += np.uint64(value != 0)
-        starts[row + 1] = count
+    for done in range(0, len(starts) - 1, stage.shape[1]):
+        n_rows = min(stage.shape[1], len(starts) - 1 - done)
+        for feature in range(len(columns)):
+            strided.read(columns[feature], first_row + done, stage[feature][:n_rows])
+        for row in range(n_rows):
+            for feature in range(len(columns)):
+                features[count], values[count] = feature, stage[feature, row]
+                count += np.uint64(stage[feature, row] != 0)
+            starts[done + row + 1] = count
+
+
+@inline
+def hash_cell(value: float, feature: int) -> np.uint64:
+    """A row's hash is the sum of these over the cells that are not zero."""
+    canonical = np.nan if np.isnan(value) else value  # NaN has many bit patterns
+    return mix(np.float64(canonical).view(np.uint64), feature + 1)
 
 
 @kernel
@@ -200,6 +191,5 @@ def hash_rows(entries: Entries, hashes: Array) -> None:
     for row in range(len(hashes)):
         total = np.uint64(0)
         for i in range(np.uint64(starts[row]), np.uint64(starts[row + 1])):
-            value = np.nan if np.isnan(values[i]) else values[i]  # NaN has many bit patterns
-            total += mix(np.float64(value).view(np.uint64), features[i] + 1)
+            total += hash_cell(values[i], features[i])
         hashes[row] = total

@@ -11,7 +11,8 @@ from distmargin.compute.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.holdout import Sample
 from distmargin.data.shard import Shard
-from distmargin.data.table import Entries, Room, chunks_of, hash_rows, take_rows
+from distmargin.data.table import chunks_of, take_rows
+from distmargin.trees.survey import Survey
 
 MAX_BINS = 255  # with the bin for missing values, a cell fits one byte
 
@@ -29,49 +30,6 @@ class Bins:
     categorical: Array
 
 
-@dataclass(frozen=True)
-class Survey:
-    """Exact facts on every column over all ranks, and the hashes of this rank's rows."""
-
-    hashes: Array
-    nonzeros: Array  # missing cells count
-    lowest: Array  # of the numbers other than zero; infinite if there are none
-    highest: Array
-    has_missing: Array
-
-
-def survey(shard: Shard, collective: Collective, threads: Threads) -> Survey:
-    """Read every row once. Every rank must call this."""
-    chunks, n_features = chunks_of(shard.tables), shard.schema.n_features
-    hashes, room = np.empty(len(shard.labels), np.uint64), Room()
-
-    def read(thread: int) -> tuple[Array, Array]:
-        counts, peaks = np.zeros(n_features, np.int64), np.full((n_features, 3), -np.inf)
-        for chunk in chunks[thread :: threads.count]:
-            entries = chunk.entries(room)
-            hash_rows(entries, hashes[chunk.rows])
-            _summarize(entries, counts, peaks)
-        return counts, peaks
-
-    counts, peaks = zip(*threads.run(read), strict=True)
-    nonzeros = collective.allreduce(np.sum(counts, axis=0))
-    negated_lowest, highest, missing = collective.allreduce(np.max(peaks, axis=0), "max").T
-    return Survey(hashes, nonzeros, -negated_lowest, highest, missing > 0)
-
-
-@kernel
-def _summarize(entries: Entries, counts: Array, peaks: Array) -> None:
-    for i in range(len(entries.values)):
-        feature, value = np.uint64(entries.features[i]), entries.values[i]
-        counts[feature] += 1
-        if -value > peaks[feature, 0]:
-            peaks[feature, 0] = -value
-        if value > peaks[feature, 1]:
-            peaks[feature, 1] = value
-        if np.isnan(value):
-            peaks[feature, 2] = 1
-
-
 def sample_matrix(shard: Shard, sample: Sample, threads: Threads) -> sparse.csr_array:
     """This rank's sampled rows."""
     width = shard.schema.n_features
@@ -80,10 +38,14 @@ def sample_matrix(shard: Shard, sample: Sample, threads: Threads) -> sparse.csr_
 
 
 def _stack(pieces: list[tuple[Array, ...]], width: int) -> sparse.csr_array:
-    blocks = [sparse.csr_array(piece, shape=(len(piece[2]) - 1, width)) for piece in pieces]
-    if len(blocks) == 1:
-        return blocks[0]
-    return sparse.vstack([sparse.csr_array((0, width)), *blocks], format="csr")
+    """One matrix of pieces that each hold CSR's data, indices and index pointers."""
+    empty = np.empty(0), np.empty(0, np.int32), np.zeros(1, np.int64)
+    data, indices, starts = zip(empty, *pieces, strict=True)
+    ends = np.cumsum(np.concatenate([[0], *map(np.diff, starts)]))
+    # SciPy would widen the indices to match wider pointers.
+    pointers = ends.astype(np.int32) if ends[-1] < 2**31 else ends
+    cells = np.concatenate(data), np.concatenate(indices), pointers
+    return sparse.csr_array(cells, shape=(len(ends) - 1, width))
 
 
 def find_bins(
@@ -107,7 +69,7 @@ def find_bins(
     received = collective.all_to_all([(s.data, s.indices, s.indptr, weights) for s in slices])
     columns = _stack([tuple(each[:3]) for each in received], len(mine)).tocsc()
     row_weights = np.concatenate([each[3] for each in received])
-    total_weight = row_weights.sum()
+    total_weight, usual_weight = row_weights.sum(), row_weights.min(initial=2**62)
 
     def distinct_values(column: int) -> tuple[Array, Array]:
         feature, cells = mine[column], slice(*columns.indptr[column : column + 2])
@@ -116,12 +78,15 @@ def find_bins(
         has_numbers = facts.lowest[feature] <= facts.highest[feature]
         extras = [facts.lowest[feature], facts.highest[feature]] if has_numbers else [np.nan] * 2
         zero = 0.0 if facts.nonzeros[feature] < shard.total_rows else np.nan
-        values = np.concatenate([columns.data[cells], [*extras, zero]])
-        masses = np.concatenate([cell_weights, [0, 0, total_weight - cell_weights.sum()]])
+        # Most rows weigh the same, and sorting their bare values is several times quicker.
+        data, is_usual = columns.data[cells], cell_weights == usual_weight
+        usual = np.sort(data[is_usual])
+        usual, masses = _distinct(usual, np.full(len(usual), usual_weight))
+        values = np.concatenate([usual, data[~is_usual], [*extras, zero]])
+        of_zeros = total_weight - cell_weights.sum()
+        masses = np.concatenate([masses, cell_weights[~is_usual], [0, 0, of_zeros]])
         order = np.argsort(values)
-        values, masses = values[order], masses[order]
-        count = _merge_equal(values, masses)
-        return values[:count], masses[:count]
+        return _distinct(values[order], masses[order])
 
     occupied = np.flatnonzero(facts.nonzeros[mine]).tolist()
     distinct = threads.map(distinct_values, occupied)
@@ -140,6 +105,11 @@ def find_bins(
     owners, edges = (np.concatenate(field) for field in zip(*gathered, strict=True))
     starts = np.append(0, np.cumsum(np.bincount(owners, minlength=n_features)))
     return Bins(edges[np.argsort(owners, kind="stable")], starts, categorical)
+
+
+def _distinct(ordered: Array, weights: Array) -> tuple[Array, Array]:
+    count = _merge_equal(ordered, weights)
+    return ordered[:count].copy(), weights[:count].copy()
 
 
 def _category_edges(codes: Array, weights: Array, max_bins: int) -> Array:

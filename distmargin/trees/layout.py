@@ -14,8 +14,9 @@ from scipy import sparse
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import inline, kernel
-from distmargin.trees.binning import Bins, Survey
+from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.trees.binning import Bins
+from distmargin.trees.survey import Survey
 
 SPARSE, UNUSED = -1, -2
 TOTAL_SLOT = 0  # every row adds to it
@@ -151,6 +152,34 @@ def bin_of(value: float, edges: Array, start: int, count: int, categorical: bool
     if categorical:
         return np.int64(low) - start if edges[low] == value else count  # type: ignore[return-value]
     return np.int64(low) - start + np.int64(edges[low] < value)  # type: ignore[return-value]
+
+
+@subroutine
+def find_bins_of(values: Array, edges: Array, categorical: bool, out: Array) -> None:
+    """`bin_of` for many values, which take each step of the search together.
+
+    `out` is uint32: choosing between bytes would compile to branches.
+    """
+    count = len(edges)
+    if categorical or count == 0:
+        for i in range(len(values)):
+            out[i] = bin_of(values[i], edges, 0, count, categorical)
+        return
+    # The first step leaves a power of two of bins to choose from, and needs no look-up.
+    half = 1
+    while 2 * half <= count:
+        half *= 2
+    edge, upper = edges[half - 1], np.uint32(count + 1 - half)
+    for i in range(len(values)):
+        out[i] = upper * np.uint32(edge < values[i])
+    while half > 1:
+        half //= 2
+        ahead, step = edges[half - 1 :], np.uint32(half)
+        for i in range(len(values)):
+            low = out[i]
+            out[i] = simd.select(ahead[low] < values[i], np.uint32(low + step), low)
+    for i in range(len(values)):
+        out[i] = simd.select(np.isnan(values[i]), np.uint32(count + 1), out[i])
 
 
 @kernel

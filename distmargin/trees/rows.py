@@ -6,12 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.compute import simd
 from distmargin.compute.collective import Collective
 from distmargin.compute.kernel import inline, kernel
 from distmargin.compute.threads import Threads
-from distmargin.data.table import Chunk, Entries, Room, Table, chunks_of
+from distmargin.data import strided
+from distmargin.data.table import Chunk, Entries, StridedTable, Table, chunks_of
 from distmargin.trees.binning import Bins
-from distmargin.trees.layout import SPARSE, Layout, bin_of, make_layout
+from distmargin.trees.layout import SPARSE, Layout, bin_of, find_bins_of, make_layout
 
 
 class Rows(NamedTuple):
@@ -52,10 +54,16 @@ def _bin(chunks: list[Chunk], bins: Bins, layout: Layout, threads: Threads) -> t
     zero_row = np.zeros(len(layout.column_slots), np.uint8)
     zero_row[alone["column"]] = alone["zero_bin"]
     dense = np.empty((chunks[-1].rows.stop if chunks else 0, len(zero_row)), np.uint8)
-    clashes, room = np.zeros(len(features), np.bool_), Room()
+    clashes = np.zeros(len(features), np.bool_)
 
     def fill(chunk: Chunk) -> Rows:
-        entries = chunk.entries(room)
+        if isinstance(chunk.table, StridedTable) and not layout.has_sparse:
+            block = np.empty(strided.BLOCK_ROWS), np.empty(strided.BLOCK_ROWS, np.uint32)
+            stage = np.empty((len(zero_row), strided.BLOCK_ROWS), np.uint32)
+            source = chunk.table.describe(), chunk.start, bins.edges, bins.starts, features
+            _bin_columns(*source, *block, stage, dense[chunk.rows], clashes)
+            return Rows(dense[chunk.rows], *join_lists([], has_sparse=False))
+        entries = chunk.entries()
         out = Rows(
             dense[chunk.rows],
             np.zeros(len(entries.starts), np.int64),
@@ -66,6 +74,53 @@ def _bin(chunks: list[Chunk], bins: Bins, layout: Layout, threads: Threads) -> t
         return Rows(out.dense, starts, out.slots[: out.starts[-1]].copy())
 
     return Rows(dense, *join_lists(threads.map(fill, chunks), layout.has_sparse)), clashes
+
+
+@kernel
+def _bin_columns(
+    columns: Array,
+    first_row: int,
+    edges: Array,
+    edge_starts: Array,
+    features: Array,
+    values: Array,
+    found: Array,
+    stage: Array,
+    out: Array,
+    clashes: Array,
+) -> None:
+    """`_bin_entries` for a block of each column at a time, in loops that vectorise."""
+    for done in range(0, len(out), len(values)):
+        n_rows = min(len(values), len(out) - done)
+        for column in range(len(stage)):
+            for i in range(n_rows):
+                stage[column, i] = 0
+        for index in range(len(features)):
+            feature = features[index]
+            if feature.column < 0:
+                continue
+            strided.read(columns[index], first_row + done, values[:n_rows])
+            own_edges, stored = (
+                edges[edge_starts[index] : edge_starts[index + 1]],
+                stage[feature.column],
+            )
+            if feature.first_byte == 0:
+                find_bins_of(values[:n_rows], own_edges, feature.categorical, stored)
+                continue
+            find_bins_of(values[:n_rows], own_edges, feature.categorical, found)
+            zero_bin, first_byte = np.uint32(feature.zero_bin), np.uint32(feature.first_byte)
+            has_clashed = False
+            for i in range(n_rows):
+                has_clashed |= (found[i] != zero_bin) & (stored[i] != 0)
+                stored[i] = simd.select(
+                    found[i] != zero_bin, np.uint32(first_byte + found[i]), stored[i]
+                )
+            if has_clashed:
+                clashes[index] = True
+        for i in range(n_rows):
+            row = out[done + i]
+            for column in range(len(stage)):
+                row[column] = stage[column, i]
 
 
 @kernel

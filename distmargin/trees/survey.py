@@ -1,0 +1,98 @@
+"""The first pass over the rows: each row's hash, and each column's range."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.compute import simd
+from distmargin.compute.collective import Collective
+from distmargin.compute.kernel import kernel
+from distmargin.compute.threads import Threads
+from distmargin.data import strided
+from distmargin.data.shard import Shard
+from distmargin.data.table import Entries, StridedTable, chunks_of, hash_cell, hash_rows
+
+_LANES = 8
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Exact facts on every column over all ranks, and the hashes of this rank's rows."""
+
+    hashes: Array
+    nonzeros: Array  # missing cells count
+    lowest: Array  # of the numbers other than zero; infinite if there are none
+    highest: Array
+    has_missing: Array
+
+
+def survey(shard: Shard, collective: Collective, threads: Threads) -> Survey:
+    """Read every row once. Every rank must call this."""
+    chunks, n_features = chunks_of(shard.tables), shard.schema.n_features
+    hashes = np.zeros(len(shard.labels), np.uint64)
+
+    def read(thread: int) -> tuple[Array, Array]:
+        counts, peaks = np.zeros(n_features, np.int64), np.full((n_features, 3), -np.inf)
+        vectors = simd.zeros(strided.BLOCK_ROWS // _LANES, np.float64, _LANES)
+        for chunk in chunks[thread :: threads.count]:
+            if isinstance(chunk.table, StridedTable):
+                source = chunk.table.describe(), chunk.start, vectors.view(np.float64), vectors
+                _survey_columns(*source, hashes[chunk.rows], counts, peaks)
+            else:
+                hash_rows(entries := chunk.entries(), hashes[chunk.rows])
+                _summarize(entries, counts, peaks)
+        return counts, peaks
+
+    counts, peaks = zip(*threads.run(read), strict=True)
+    nonzeros = collective.allreduce(np.sum(counts, axis=0))
+    negated_lowest, highest, missing = collective.allreduce(np.max(peaks, axis=0), "max").T
+    return Survey(hashes, nonzeros, -negated_lowest, highest, missing > 0)
+
+
+@kernel
+def _summarize(entries: Entries, counts: Array, peaks: Array) -> None:
+    for i in range(len(entries.values)):
+        feature, value = np.uint64(entries.features[i]), entries.values[i]
+        counts[feature] += 1
+        if -value > peaks[feature, 0]:
+            peaks[feature, 0] = -value
+        if value > peaks[feature, 1]:
+            peaks[feature, 1] = value
+        if np.isnan(value):
+            peaks[feature, 2] = 1
+
+
+@kernel
+def _survey_columns(
+    columns: Array,
+    first_row: int,
+    values: Array,
+    vectors: Array,
+    hashes: Array,
+    counts: Array,
+    peaks: Array,
+) -> None:
+    """`hash_rows` and `_summarize`, a block of each column at a time. `vectors` views `values`."""
+    for done in range(0, len(hashes), len(values)):
+        sums = hashes[done : done + len(values)]
+        for feature in range(len(columns)):
+            strided.read(columns[feature], first_row + done, values[: len(sums)])
+            n_nonzero, n_missing = 0, 0
+            for i in range(len(sums)):
+                value = values[i]
+                sums[i] += hash_cell(value, feature) if value != 0 else np.uint64(0)
+                n_nonzero += value != 0
+                n_missing += np.isnan(value)
+                values[i] = value if value != 0 else np.nan  # which no comparison below prefers
+            for i in range(len(sums), len(values)):
+                values[i] = np.nan
+            lowest, highest = simd.zero(vectors) + np.inf, simd.zero(vectors) - np.inf
+            for i in range(len(vectors)):
+                lowest = simd.minimum(simd.load(vectors, i), lowest)
+                highest = simd.maximum(simd.load(vectors, i), highest)
+            counts[feature] += n_nonzero
+            peaks[feature, 0] = max(peaks[feature, 0], simd.largest(0.0 - lowest))
+            peaks[feature, 1] = max(peaks[feature, 1], simd.largest(highest))
+            if n_missing:
+                peaks[feature, 2] = 1
