@@ -5,6 +5,7 @@ its type and each kernel is compiled for it. LLVM maps a vector to as many regis
 Vectors support `+ - * /` with each other and with scalars. No operation is reassociated or fused.
 """
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
@@ -166,6 +167,54 @@ product = _reduction(ir.IRBuilder.fmul)
 largest = _reduction(_larger)
 
 
+def _shuffle_two(builder: Any, a: Any, b: Any, lanes: list[int]) -> Any:
+    return builder.shuffle_vector(a, b, ir.VectorType(_INT32, len(lanes))(lanes))
+
+
+@_intrinsic
+def totals(_: Any, vectors: Any) -> Any:
+    """The vector of four float vectors' totals, in half the operations of four `total`s."""
+
+    def halve(builder: Any, a: Any, b: Any, run: int) -> Any:
+        """Add the two halves of each run of lanes, in `a` and then in `b`."""
+        low = [lane for lane in range(2 * a.type.count) if lane % run < run // 2]
+        high = [lane + run // 2 for lane in low]
+        return builder.fadd(_shuffle_two(builder, a, b, low), _shuffle_two(builder, a, b, high))
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        count = vectors.dtype.count
+        run = min(count, 8)
+        a, b, c, d = (
+            functools.reduce(
+                builder.fadd,
+                [_shuffle(builder, each, range(i, i + run)) for i in range(0, count, run)],
+            )
+            for each in cgutils.unpack_tuple(builder, args[0])
+        )
+        first, second = halve(builder, a, b, run), halve(builder, c, d, run)
+        if run == 2:
+            return _shuffle_two(builder, first, second, [0, 1, 2, 3])
+        result = halve(builder, first, second, run // 2)
+        return (
+            result if run == 4 else _shuffle(builder, halve(builder, result, result, 2), range(4))
+        )
+
+    return _VectorType(vectors.dtype.element, 4)(vectors), build
+
+
+@_intrinsic
+def lasts(_: Any, vectors: Any) -> Any:
+    """The vector of four vectors' last lanes."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        a, b, c, d = cgutils.unpack_tuple(builder, args[0])
+        ends = [vectors.dtype.count - 1, 2 * vectors.dtype.count - 1]
+        pairs = _shuffle_two(builder, a, b, ends), _shuffle_two(builder, c, d, ends)
+        return _shuffle_two(builder, *pairs, [0, 1, 2, 3])
+
+    return _VectorType(vectors.dtype.element, 4)(vectors), build
+
+
 @_intrinsic
 def load(_: Any, array: Any, index: Any) -> Any:
     """`array[index]` as a vector."""
@@ -290,6 +339,17 @@ def any_nonzero(_: Any, vector: Any) -> Any:
         return builder.icmp_unsigned("!=", builder.bitcast(nonzero, bits), bits(0))
 
     return types.boolean(vector), build
+
+
+@_intrinsic
+def first_above(_: Any, vector: Any, bounds: Any) -> Any:
+    """The first lane of a short float vector that is above its bound, or 64."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        above = builder.bitcast(builder.fcmp_ordered(">", *args), ir.IntType(vector.count))
+        return builder.cttz(builder.zext(above, cgutils.intp_t), cgutils.false_bit)
+
+    return types.intp(vector, bounds), build
 
 
 def _prefetch(builder: Any, address: Any, offset: int = 0) -> None:

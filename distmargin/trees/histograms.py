@@ -27,6 +27,7 @@ from distmargin.trees.rows import Rows
 CLASS_BITS = 10
 
 _PREFETCH_ROWS = 24
+_OVERREAD = 3  # entries past a histogram's end, which the search for a split reads and ignores
 
 
 class Lists(NamedTuple):
@@ -37,7 +38,7 @@ class Lists(NamedTuple):
 
 
 def make_lists(capacity: int, lanes: int) -> Lists:
-    return Lists(np.zeros(capacity, np.uint32), simd.zeros(capacity, np.int64, lanes))
+    return Lists(np.zeros(capacity, np.uint32), simd.zeros(capacity + _OVERREAD, np.int64, lanes))
 
 
 def read_statistic(statistics: Array, row: Any) -> Any:
@@ -100,7 +101,8 @@ def accumulate(
         statistic = read_statistic(statistics, row)
         add_statistic(table, TOTAL_SLOT, statistic)
         for column in range(len(column_slots)):
-            add_statistic(table, column_slots[column] + dense[row, column], statistic)
+            # A 32-bit sum takes one shift to become an address, and a 64-bit one takes two.
+            add_statistic(table, np.uint32(column_slots[column] + dense[row, column]), statistic)
         if len(rows.starts):
             for i in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
                 add_statistic(table, rows.slots[i], statistic)
@@ -111,8 +113,7 @@ def accumulate(
 def drain(statistics: Array, table: Array, slots: Array, sums: Array) -> None:
     """Move the table's `slots` to `sums`, entry for entry."""
     for i in range(len(slots)):
-        simd.store(sums, i, _complete(statistics, simd.load(table, slots[i])))
-        simd.store(table, slots[i], simd.zero(table))
+        simd.store(sums, i, _take(statistics, table, slots[i]))
 
 
 @inline
@@ -133,9 +134,10 @@ def subtract(lists: Lists, parent: int, size: int, part: Array, child: int) -> t
     That child's list is written at `child`, and its sibling's takes the parent's place. Both lose
     their empty entries. Returns their sizes in that order.
     """
-    near, far = np.uint64(child), np.uint64(parent)
-    for i in range(size):
-        near, far = _split_entry(lists, np.uint64(parent + i), simd.load(part, i), near, far)
+    near, far = _split_total(lists, parent, simd.load(part, 0), child)
+    for i in range(1, size):
+        entry = np.uint64(parent + i)
+        near, far = _split_entry(lists, entry, lists.slots[entry], simd.load(part, i), near, far)
     return int(np.int64(near) - child), int(np.int64(far) - parent)
 
 
@@ -144,26 +146,36 @@ def drain_and_subtract(
     statistics: Array, table: Array, lists: Lists, parent: int, size: int, child: int
 ) -> tuple[int, int]:
     """`subtract`, with the child's part drained from the table in the same pass."""
-    near, far = np.uint64(child), np.uint64(parent)
-    for entry in range(np.uint64(parent), np.uint64(parent + size)):
+    near, far = _split_total(lists, parent, _take(statistics, table, TOTAL_SLOT), child)
+    for entry in range(np.uint64(parent + 1), np.uint64(parent + size)):
         slot = lists.slots[entry]
-        own = _complete(statistics, simd.load(table, slot))
-        simd.store(table, slot, simd.zero(table))
-        near, far = _split_entry(lists, entry, own, near, far)
+        near, far = _split_entry(lists, entry, slot, _take(statistics, table, slot), near, far)
     return int(np.int64(near) - child), int(np.int64(far) - parent)
 
 
 @inline
-def _split_entry(lists: Lists, entry: Any, own: Vector, near: Any, far: Any) -> tuple[Any, Any]:
-    slots, sums = lists
-    slot, rest = slots[entry], simd.load(sums, entry) - own
-    slots[near], slots[far] = slot, slot
-    simd.store(sums, near, own)
-    simd.store(sums, far, rest)
-    return (
-        near + np.uint64(simd.any_nonzero(own) | (slot == TOTAL_SLOT)),
-        far + np.uint64(simd.any_nonzero(rest) | (slot == TOTAL_SLOT)),
-    )
+def _take(statistics: Array, table: Array, slot: Any) -> Vector:
+    sums = simd.load(table, slot)
+    simd.store(table, slot, simd.zero(table))
+    return _complete(statistics, sums)
+
+
+@inline
+def _split_total(lists: Lists, parent: int, own: Vector, child: int) -> tuple[Any, Any]:
+    """Each list keeps its total, even if that is zero."""
+    _split_entry(lists, parent, np.uint32(TOTAL_SLOT), own, child, parent)
+    return np.uint64(child + 1), np.uint64(parent + 1)
+
+
+@inline
+def _split_entry(
+    lists: Lists, entry: Any, slot: Any, own: Vector, near: Any, far: Any
+) -> tuple[Any, Any]:
+    rest = simd.load(lists.sums, entry) - own
+    lists.slots[near], lists.slots[far] = slot, slot
+    simd.store(lists.sums, near, own)
+    simd.store(lists.sums, far, rest)
+    return near + np.uint64(simd.any_nonzero(own)), far + np.uint64(simd.any_nonzero(rest))
 
 
 def sum_by_leaf(

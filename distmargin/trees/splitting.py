@@ -71,12 +71,13 @@ def find_split(layout: Layout, rules: Rules, lists: Lists, node: Any, scratch: S
     best = own_score
     end = node.histogram + node.histogram_size
     # Features that were not drawn get a turn only if no drawn one can split the node.
-    for turn in range(1 + (rules.feature_fraction < 1)):
+    draws = rules.feature_fraction < 1
+    for turn in range(1 + draws):
         entry = node.histogram + 1
         while entry < end:
             index = layout.slot_features[lists.slots[entry]]
             feature = layout.features[index]
-            if is_drawn(node.key, index, rules.feature_fraction) == (turn == 1):
+            if draws and is_drawn(node.key, index, rules.feature_fraction) == (turn == 1):
                 while entry < end and layout.slot_features[lists.slots[entry]] == index:
                     entry += 1
                 continue
@@ -162,20 +163,57 @@ def _best_cut(
     floor, mean = _squares(floats) / both, simd.with_last(floats / both, 1.0)
     l2 = simd.with_last(floats * 0.0, rules.l2)
     bar, cut, left_is_heavier = (best * rules.clearly - floor) / both, -1, False
-    for i in range(start, stop):
-        left += simd.load(sums, i)
-        near = simd.convert(left, np.float64) + l2
-        divisor = simd.last(near)
-        deviation = near - mean * divisor  # its last lane is zero
-        spread = simd.total(deviation * deviation)
-        if spread > bar * (divisor * (both - divisor)):
+    first = start
+    while True:
+        first, left = _skip(sums, first, stop, left, l2, mean, both, bar)
+        for i in range(first, min(first + 4, stop)):
+            left += simd.load(sums, i)
+            near = simd.convert(left, np.float64) + l2
             near_weight, far_weight = simd.last(left), simd.last(total - left)
-            if min(near_weight, far_weight) >= rules.min_leaf_weight:
-                score = floor + spread * both / (divisor * (far_weight + rules.l2))
-                if score > best * rules.clearly:
-                    best, cut, left_is_heavier = score, i, near_weight >= far_weight
-                    bar = (best * rules.clearly - floor) / both
-    return best, cut, left_is_heavier
+            divisors = simd.last(near) * (far_weight + rules.l2)
+            score = floor + simd.total(_terms(near, mean)) * both / divisors
+            is_allowed = min(near_weight, far_weight) >= rules.min_leaf_weight
+            improves = is_allowed & (score > best * rules.clearly)
+            best, cut = simd.select(improves, score, best), simd.select(improves, i, cut)
+            left_is_heavier = simd.select(improves, near_weight >= far_weight, left_is_heavier)
+        first += 4
+        if first >= stop:
+            return best, cut, left_is_heavier
+        bar = (best * rules.clearly - floor) / both
+
+
+@inline
+def _skip(
+    sums: Array,
+    first: int,
+    stop: int,
+    left: Vector,
+    l2: Vector,
+    mean: Vector,
+    both: float,
+    bar: float,
+) -> tuple[int, Vector]:
+    """Pass over cuts, four at a time, while none can clear the bar. Few do."""
+    while first < stop:
+        a = left + simd.load(sums, first)
+        b = a + simd.load(sums, first + 1)  # lists have spare entries at their end
+        c = b + simd.load(sums, first + 2)
+        d = c + simd.load(sums, first + 3)
+        w, x = simd.convert(a, np.float64) + l2, simd.convert(b, np.float64) + l2
+        y, z = simd.convert(c, np.float64) + l2, simd.convert(d, np.float64) + l2
+        spreads = simd.totals((_terms(w, mean), _terms(x, mean), _terms(y, mean), _terms(z, mean)))
+        divisors = simd.lasts((w, x, y, z))
+        if simd.first_above(spreads, bar * (divisors * (both - divisors))) < min(stop - first, 4):
+            break
+        first, left = first + 4, d
+    return first, left
+
+
+@inline
+def _terms(near: Vector, mean: Vector) -> Vector:
+    """The squares of L - aT/S, whose last lane is zero."""
+    deviation = near - mean * simd.last(near)
+    return deviation * deviation
 
 
 @inline
