@@ -8,6 +8,7 @@ Each is minimised at f_c = log p_c + constant, so softmax is the link of all thr
 """
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -25,10 +26,10 @@ _LN2_LOW = math.log(2) - _LN2_HIGH
 
 
 @inline
-def derivatives(loss: int, leads: Vector, label: int, n_classes: int) -> tuple[Vector, Vector]:
-    """A row's negative gradient and diagonal curvature, from its float32 leads f_c - f_y.
+def derivatives(loss: int, leads: Vector, label: int, n_classes: int) -> tuple[Vector, Vector, Any]:
+    """A row's negative gradient, diagonal curvature and largest gradient, which is its own class's.
 
-    Lanes from `n_classes` on are ignored, and come out zero.
+    `leads` are f_c - f_y in float32. Lanes from `n_classes` on are ignored, and come out zero.
     """
     if loss == EXPONENTIAL:
         pushes = _rivals(_exp(leads * 0.5), label, n_classes) * 0.5
@@ -52,6 +53,7 @@ def derivatives(loss: int, leads: Vector, label: int, n_classes: int) -> tuple[V
     return (
         simd.where_lane_is(label, own_push, 0.0 - pushes),
         simd.where_lane_is(label, own_curvature, curvatures),
+        own_push,
     )
 
 

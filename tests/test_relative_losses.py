@@ -18,7 +18,7 @@ FORMULAS = {
 @kernel
 def evaluate(loss, vectors, label, n_classes):
     leads = simd.load(vectors, 0)
-    gradient, curvature = relative.derivatives(loss, leads, label, n_classes)
+    gradient, curvature, _ = relative.derivatives(loss, leads, label, n_classes)
     simd.store(vectors, 1, gradient)
     simd.store(vectors, 2, curvature)
     return relative.value(loss, leads, label, n_classes)

@@ -3,10 +3,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from distmargin import MarginBoostClassifier
 from distmargin.boosting import weights
-from distmargin.boosting.sampling import LossSampler
+from distmargin.boosting.sampling import LossSampler, count_losses, level_for
 from distmargin.compute import simd
-from distmargin.compute.collective import Collective
 from distmargin.compute.threads import Threads
 
 pytestmark = pytest.mark.kernels
@@ -20,10 +20,10 @@ def drawing(losses, sizes, always_drawn=False):
         labels=hashes, weights=np.ones(N), hashes=hashes, always_drawn=np.full(N, always_drawn)
     )
     statistics = simd.pad(np.outer(sizes, [2, -1, -1, 1]), np.int32, 4)
-    sampler = LossSampler(data, 4, Collective.alone(), Threads(2))
+    sampler = LossSampler(data, 4, Threads(2))
 
     def draw(share, salt):
-        level = sampler.level_for(single := losses.astype(np.float32), share)
+        level = level_for(count_losses(single := losses.astype(np.float32), data.weights), share)
         drawn, others = sampler.draw(statistics, single, level, np.uint64(salt))
         assert np.array_equal(np.sort(np.append(drawn, others)), np.arange(N))
         return drawn, sampler.statistics["lanes"][drawn, -1].astype(np.int64)
@@ -44,10 +44,23 @@ def test_the_draw_has_the_share_and_the_sums_of_all_rows(share):
     assert estimate == pytest.approx(sizes[is_easy].sum(), rel=0.1)
 
 
-def test_a_factor_never_overflows_a_statistic():
-    losses = np.where(np.arange(N) < 10, 1.0, 0.0)
-    rows, terms = drawing(losses, np.full(N, 2**27))(0.01, 0)
-    assert set(terms[rows >= 10]) == {6 * 2**27}
+@pytest.mark.parametrize("loss", ["exponential", "logit", "multinomial"])
+def test_a_factor_never_overflows_a_statistic(loss, monkeypatch):
+    # Separable rows reach losses that float32 rounds to zero, while their gradients are not.
+    X = np.random.default_rng(0).normal(size=(2000, 2))
+    shares, draw = [], LossSampler.draw
+
+    def checked(self, statistics, *rest):
+        drawn, others = draw(self, statistics, *rest)
+        exact = statistics["lanes"][drawn].astype(np.int64) * self._factors[drawn, None]
+        shares.append(np.abs(exact).max() / 2**31)
+        return drawn, others
+
+    monkeypatch.setattr(LossSampler, "draw", checked)
+    options = {"learning_rate": 2.0, "l2_regularization": 0.0, "min_leaf_weight": 0.0}
+    MarginBoostClassifier(loss=loss, subsample=0.1, max_leaf_nodes=4, **options).fit(X, X[:, 0] > 0)
+    assert len(shares) > 5
+    assert 0.01 < max(shares) < 0.6
 
 
 def test_repeated_rows_are_always_drawn_once():

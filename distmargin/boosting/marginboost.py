@@ -5,11 +5,11 @@ import numpy as np
 from distmargin import _relative_losses as relative
 from distmargin._types import Array
 from distmargin.boosting.booster import Booster
-from distmargin.boosting.sampling import LossSampler
+from distmargin.boosting.sampling import LossSampler, count_losses, level_for
 from distmargin.boosting.tree_size import Pilot
 from distmargin.compute import simd
-from distmargin.compute.exact import power_of_two_above
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.exact import bucket_sums, power_of_two_above, round_buckets
+from distmargin.compute.kernel import kernel
 from distmargin.trees.forest import Tree
 
 _MAX_STEP = 2.0
@@ -18,6 +18,7 @@ _PERFECT_LOSS = 1e-7  # float32 scores resolve no less
 # A statistic is a 23-bit gradient times a 7-bit weight, so it fits int32, and whole-number weights
 # up to 128 give exactly the sums of repeated rows.
 _GRADIENT_BITS, _WEIGHT_BITS = 23, 7
+_SPARE_BITS = 3  # the most that the largest gradient may leave unused
 
 
 class MarginBoost(Booster):
@@ -46,21 +47,19 @@ class MarginBoost(Booster):
         self._exponent = 2  # 2**exponent bounds every gradient
         self._steps = self._scores[:0]  # the latest tree's, until the next pass over the rows
         if self.draws_rows:
-            self._sampler = LossSampler(self.data, self.lanes, self.collective, self.threads)
+            self._sampler = LossSampler(self.data, self.lanes, self.threads)
 
     def draw_rows(self, salt: np.uint64) -> tuple[Array, Array]:
         return self._sampler.draw(self._statistics, self._losses, self._level, salt)
 
     def fit_round(self) -> list[Tree]:
-        m, unit = self.n_classes, 2.0 ** (self._exponent - _GRADIENT_BITS - _WEIGHT_BITS)
+        unit = 2.0 ** (self._exponent - _GRADIENT_BITS - _WEIGHT_BITS)
         shape = self.grow(self._sampler.statistics if self.draws_rows else self._statistics, unit)
-        gradients, curvatures = self._sum_leaves(len(shape.splits) + 1)[:, :, :m] * unit
-        if self._loss == relative.EXPONENTIAL:
-            curvatures /= 2
-        steps = self.settings.learning_rate * gradients / np.maximum(curvatures + self.l2, unit)
-        steps = np.clip(steps, -_MAX_STEP, _MAX_STEP)
-        steps -= steps.mean(axis=1, keepdims=True)
-        tree = Tree(shape, steps.astype(np.float32), np.zeros(len(steps), np.int16))
+        steps = np.empty((len(shape.splits) + 1, self.n_classes), np.float32)
+        units = unit, unit / 2 if self._loss == relative.EXPONENTIAL else unit
+        rate = float(self.settings.learning_rate)
+        _newton_steps(self._sum_leaves(len(steps)), *units, rate, self.l2, steps)
+        tree = Tree(shape, steps, np.zeros(len(steps), np.int16))
         self.add(tree)
         return [tree]
 
@@ -68,55 +67,81 @@ class MarginBoost(Booster):
         self._steps = simd.pad(tree.values, np.float32, self.lanes)
 
     def replay(self, tree: Tree) -> None:
+        self._differentiate()  # the scale depends on every earlier round's
         super().replay(tree)
-        self._pass_over_rows()
 
     def reweigh(self) -> float:
-        # The pass needs a scale that only its own result decides. The last one is usually right.
-        peak = self.collective.max(self._pass_over_rows())
-        if self.draws_rows:
-            self._level = self._sampler.level_for(self._losses, self.settings.subsample)
-            peak = max(peak, self._level)
-        exponent = -(-power_of_two_above(peak) // 2) * 2
-        if exponent != self._exponent:
-            self._exponent = exponent
-            self._pass_over_rows()
-        (loss,) = self.sums((self.data.weights, self._losses))
+        loss = self._differentiate()
         if loss < _PERFECT_LOSS * self.total_weight:
             self.stop_reason = "perfect_fit"
         return loss / self.total_weight
 
-    def _pass_over_rows(self) -> float:
-        steps, self._steps = self._steps, self._steps[:0]
-        peaks = self.threads.over_rows(
-            lambda a, b: _step_and_differentiate(
-                self._loss,
-                self.n_classes,
-                2.0 ** (_GRADIENT_BITS - self._exponent),
-                steps,
-                self.leaves[a:b],
-                self.data.labels[a:b],
-                self.data.weights[a:b],
-                self._scores[a:b],
-                self._statistics[a:b],
-                self._curvatures[a:b],
-                self._losses[a:b],
-            ),
-            len(self.leaves),
-            cost=self.lanes // 2,
+    def _differentiate(self) -> float:
+        """Add the latest steps, set the statistics and the draw's level, and return the loss."""
+
+        def measure(a: int, b: int) -> tuple[float, Array, Array]:
+            peak, losses, weights = self._pass(a, b), self._losses[a:b], self.data.weights[a:b]
+            masses = count_losses(losses, weights) if self.draws_rows else np.zeros(0, np.int64)
+            return peak, masses, bucket_sums(weights, losses)
+
+        parts = self.threads.over_rows(measure, len(self.leaves), cost=self.lanes // 2)
+        self._steps = self._steps[:0]
+        own_peaks, own_masses, own_buckets = zip(*parts, strict=True)
+        peaks = np.zeros(self.collective.size)  # a place for each rank, so that they can be summed
+        peaks[self.collective.rank] = max(own_peaks)
+        peaks, masses, buckets = self.collective.sum_each(
+            peaks.view(np.int64), sum(own_masses), sum(own_buckets)
         )
-        return max(peaks)
+        self._level = level_for(masses, self.settings.subsample) if self.draws_rows else 0.0
+        # The pass needs a scale that only its own result decides. The last one usually serves.
+        needed = power_of_two_above(max(peaks.view(np.float64).max(), self._level))
+        if not 0 <= self._exponent - needed <= _SPARE_BITS:
+            self._exponent = needed + 1
+            self.threads.over_rows(self._pass, len(self.leaves), cost=self.lanes // 2)
+        return round_buckets(buckets)
+
+    def _pass(self, a: int, b: int) -> float:
+        return _step_and_differentiate(
+            self._loss,
+            self.n_classes,
+            2.0 ** (_GRADIENT_BITS - self._exponent),
+            self._steps,
+            self.leaves[a:b],
+            self.data.labels[a:b],
+            self.data.weights[a:b],
+            self._scores[a:b],
+            self._statistics[a:b],
+            self._curvatures[a:b],
+            self._losses[a:b],
+        )
 
     def _sum_leaves(self, n_leaves: int) -> Array:
-        """Over all rows, drawn or not."""
+        """Gradients and curvatures over all rows, drawn or not: (leaves, 2, lanes)."""
 
         def sum_rows(a: int, b: int) -> Array:
             sums = simd.zeros(2 * n_leaves, np.int64, self.lanes)
             _sum_derivatives(self._statistics[a:b], self._curvatures[a:b], self.leaves[a:b], sums)
             return sums["lanes"]
 
-        local = sum(self.threads.over_rows(sum_rows, len(self.leaves), cost=self.lanes // 4))
-        return self.collective.allreduce(np.asarray(local)).reshape(n_leaves, 2, -1).swapaxes(0, 1)
+        local, *others = self.threads.over_rows(sum_rows, len(self.leaves), cost=self.lanes // 4)
+        for each in others:
+            local += each
+        return self.collective.allreduce(local).reshape(n_leaves, 2, -1)
+
+
+@kernel
+def _newton_steps(
+    sums: Array, unit: float, curvature_unit: float, rate: float, l2: float, steps: Array
+) -> None:
+    for leaf in range(len(steps)):
+        mean = 0.0
+        for c in range(steps.shape[1]):
+            curvature = max(sums[leaf, 1, c] * curvature_unit + l2, unit)
+            step = min(max(rate * (sums[leaf, 0, c] * unit) / curvature, -_MAX_STEP), _MAX_STEP)
+            steps[leaf, c] = step
+            mean += steps[leaf, c]
+        for c in range(steps.shape[1]):
+            steps[leaf, c] -= mean / steps.shape[1]
 
 
 @kernel
@@ -134,9 +159,11 @@ def _step_and_differentiate(
     losses: Array,
 ) -> float:
     """Add any steps to the scores, then store the derivatives. Returns the largest gradient."""
-    peaks = simd.zero(scores)
+    peak = np.float32(0)
+    # Histograms need every row's last lane to be positive.
+    least = simd.with_last(simd.zero(scores) - np.inf, np.float32(1))
     for row in range(len(labels)):
-        label, own_scores = labels[row], simd.load(scores, row)
+        label, own_scores = np.uint32(labels[row]), simd.load(scores, row)
         own_score = scores[row].lanes[label]
         if len(steps):
             leaf = np.uint32(leaves[row])
@@ -144,33 +171,28 @@ def _step_and_differentiate(
             own_score += steps[leaf].lanes[label]
             simd.store(scores, row, own_scores)
         leads = own_scores - own_score
-        gradient, curvature = relative.derivatives(loss, leads, label, n_classes)
-        peaks = simd.maximum(peaks, gradient)
-        half_curvature = simd.total(curvature) * np.float32(0.5)
-        if loss == relative.EXPONENTIAL:  # saves a second exponential
-            losses[row] = 4 * half_curvature
+        gradient, curvature, push = relative.derivatives(loss, leads, label, n_classes)
+        peak = max(peak, push)
+        if loss == relative.EXPONENTIAL:  # saves a second exponential, and a sum
+            losses[row], half_curvature = push + push, push * np.float32(0.5)
         else:
-            losses[row] = relative.value(loss, leads, label, n_classes)
+            # A loss bounds its gradient, as the draw requires, unless float32 rounds it away.
+            losses[row] = max(relative.value(loss, leads, label, n_classes), push)
+            half_curvature = simd.total(curvature) * np.float32(0.5)
         weight = np.float32(weights[row] * 2**_WEIGHT_BITS)
-        # Histograms need every row's last lane to be positive.
-        statistic = _last_at_least_one(simd.rint(simd.with_last(gradient, half_curvature) * scale))
-        simd.store(statistics, row, simd.convert(_last_at_least_one(statistic * weight), np.int32))
+        statistic = simd.maximum(simd.rint(simd.with_last(gradient, half_curvature) * scale), least)
+        simd.store(statistics, row, simd.convert(simd.maximum(statistic * weight, least), np.int32))
         if len(curvatures):
             simd.store(
                 curvatures, row, simd.convert(simd.rint(curvature * scale) * weight, np.int32)
             )
-    return float(simd.largest(peaks))
-
-
-@inline
-def _last_at_least_one(vector: simd.Vector) -> simd.Vector:
-    return simd.with_last(vector, max(simd.last(vector), np.float32(1)))
+    return float(peak)
 
 
 @kernel
 def _sum_derivatives(statistics: Array, curvatures: Array, leaves: Array, sums: Array) -> None:
     for row in range(len(leaves)):
-        place, gradient = 2 * leaves[row], simd.load(statistics, row)
+        place, gradient = 2 * np.int64(leaves[row]), simd.load(statistics, row)
         curvature = (
             simd.load(curvatures, row) if len(curvatures) else simd.maximum(gradient, 0 - gradient)
         )

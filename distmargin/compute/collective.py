@@ -130,15 +130,24 @@ class Collective:
         if self.size == 1:
             self.all_to_all([()])
             return array
-        combine = np.add if op == "sum" else np.maximum
-        flat = array.flatten()
+        combined = self._reduce(array.flatten(), np.add if op == "sum" else np.maximum)
+        return combined.reshape(array.shape)
+
+    def sum_each(self, *arrays: Array) -> list[Array]:
+        """`allreduce` for several int64 arrays, in the exchanges of one."""
+        if self.size == 1:
+            self.all_to_all([()])
+            return list(arrays)
+        sums = self._reduce(np.concatenate([array.ravel() for array in arrays]), np.add)
+        pieces = np.split(sums, np.cumsum([array.size for array in arrays[:-1]]))
+        return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
+
+    def _reduce(self, flat: Array, combine: np.ufunc) -> Array:
         if flat.nbytes * (self.size - 2) <= _DIRECT_BYTES:
-            result = functools.reduce(combine, (each for (each,) in self.allgather(flat)))
-        else:
-            pieces = self.all_to_all([(piece,) for piece in np.array_split(flat, self.size)])
-            mine = functools.reduce(combine, (each for (each,) in pieces))
-            result = np.concatenate([each for (each,) in self.allgather(mine)])
-        return result.reshape(array.shape)
+            return np.asarray(functools.reduce(combine, (each for (each,) in self.allgather(flat))))
+        pieces = self.all_to_all([(piece,) for piece in np.array_split(flat, self.size)])
+        mine = functools.reduce(combine, (each for (each,) in pieces))
+        return np.concatenate([each for (each,) in self.allgather(mine)])
 
     def count(self, number: int) -> int:
         """The sum of every rank's whole number."""

@@ -53,16 +53,20 @@ class ExactSums:
     def __call__(self, *terms: tuple[Array, Array]) -> list[float]:
         """Sum `weights * values` for each pair, in one exchange. Every rank must call this."""
         buckets = np.stack([self._local(weights, values) for weights, values in terms])
-        return [_round(each) for each in self._collective.allreduce(buckets)]
+        return [round_buckets(each) for each in self._collective.allreduce(buckets)]
 
     def _local(self, weights: Array, values: Array) -> Array:
-        def add(start: int, stop: int) -> Array:
-            buckets = np.zeros((_COPIES, _BUCKETS, 2), np.int64)
-            terms, places = np.empty((2, _BLOCK), np.int64)
-            _add_products(weights[start:stop], values[start:stop], terms, places, buckets.ravel())
-            return np.asarray(buckets.sum(axis=0))
+        parts = self._threads.over_rows(
+            lambda a, b: bucket_sums(weights[a:b], values[a:b]), len(weights)
+        )
+        return np.asarray(sum(parts))
 
-        return np.asarray(np.sum(self._threads.over_rows(add, len(weights)), axis=0))
+
+def bucket_sums(weights: Array, values: Array) -> Array:
+    """The sum of `weights * values` as integers, which any others can be added to."""
+    buckets = np.zeros((_COPIES, _BUCKETS, 2), np.int64)
+    _add_products(weights, values, *np.empty((2, _BLOCK), np.int64), buckets.ravel())
+    return np.asarray(buckets.sum(axis=0))
 
 
 @kernel
@@ -85,7 +89,8 @@ def _add_products(
             buckets[place + np.uint64(1)] += term >> _LIMB_BITS
 
 
-def _round(buckets: Array) -> float:
+def round_buckets(buckets: Array) -> float:
+    """The float nearest to some `bucket_sums`."""
     total = 0
     for bucket in np.flatnonzero(buckets.any(axis=1)).tolist():
         low, high = buckets[bucket].tolist()

@@ -228,7 +228,7 @@ def _relative_derivatives(
     n_classes = rows.scores.shape[1]
     for i in range(start, stop):
         leads = _leads(rows, i, vectors, lanes)
-        pushes, curvatures = _relative_losses.derivatives(loss, leads, rows.labels[i], n_classes)
+        pushes, curvatures, _ = _relative_losses.derivatives(loss, leads, rows.labels[i], n_classes)
         curvatures = simd.maximum(curvatures, simd.maximum(pushes, 0.0 - pushes) * floor)
         simd.store(vectors, 0, pushes * -rows.weights[i])
         simd.store(vectors, 1, curvatures * rows.weights[i])

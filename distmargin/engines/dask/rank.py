@@ -23,6 +23,7 @@ from distmargin.data.part import Part, RankData
 from distmargin.engines import transport
 from distmargin.engines.base import thread_count
 from distmargin.engines.config import Deadlines
+from distmargin.engines.dask.allocator import reusing_memory
 
 _CONNECT, REPORT = "distmargin_connect", "distmargin_report"
 
@@ -102,7 +103,7 @@ def run_rank(
         return [], _packed(AbortedError(f"Worker {worker.address} restarted."))
     # Give the thread's slot back, or two fits could each hold a slot that the other waits for.
     distributed.secede()
-    with _joined(worker, group, rank) as (inbox, connections):
+    with reusing_memory(), _joined(worker, group, rank) as (inbox, connections):
         memory_limit = worker.memory_manager.memory_limit or None
         collective = Collective(
             rank, inbox.mailbox, connections.send, _host_of(worker), memory_limit
