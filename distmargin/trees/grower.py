@@ -21,8 +21,7 @@ from distmargin.trees import subtrees
 from distmargin.trees.forest import Shape
 from distmargin.trees.handover import OwnedRows, balance
 from distmargin.trees.layout import Layout
-from distmargin.trees.nodes import NODE, NONE, best_first
-from distmargin.trees.routing import SPLIT
+from distmargin.trees.nodes import NODE, NONE, best_first, number_tree
 from distmargin.trees.rows import Rows
 from distmargin.trees.shared import SharedNodes
 from distmargin.trees.splitting import Rules, make_scratch
@@ -32,6 +31,7 @@ _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than th
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
+_LARGEST_GAIN = 2.0**127
 _LARGEST_DROP = 16  # of the threshold, between passes that find too few splits
 
 
@@ -81,24 +81,24 @@ class Grower:
 
         `unit` is the real size of the statistics' integer step, and `key` seeds the feature draws.
         """
-        self._n_rows = self._collective.count(len(members))
-        self._max_splits = max(min(limits.max_leaves, self._n_rows) - 1, 0)
         self._rules = Rules(
             min(limits.l2 / unit, 1e100),
             max(limits.min_leaf_weight / unit, 1.0),
-            unit,
-            min(limits.max_depth or self._max_splits, self._max_splits),
+            min(limits.max_depth or limits.max_leaves, limits.max_leaves - 1),
             float(limits.feature_fraction),
             1 + limits.tie,
         )
+        threshold = float(np.float32(min(threshold / unit, _LARGEST_GAIN)))
         self._shared.start(statistics, members, self._rules)
         self._owned.start(statistics)
         self._n_nodes = 0
         self._reserve(1)
-        self._nodes[0] = (0, key, 0, 0, NONE, 0, self._n_rows, NONE, 0, NONE, 0, 0, False)
+        self._nodes[0] = (key, 0, 0, 0, NONE, 0, 0, NONE, 0, NONE, 0, 0, False, False)
         self._n_nodes = 1
         chosen = pending = np.zeros(1, np.int32)
         self._shared.build(self._nodes, pending)
+        self._n_rows = int(self._nodes["n_rows"][0])
+        self._max_splits = max(min(limits.max_leaves, self._n_rows) - 1, 0)
         if not self._nodes["gain"][0] > 0:
             chosen = pending = pending[:0]
         while len(pending):
@@ -108,7 +108,7 @@ class Grower:
             if len(pending):
                 threshold = self._next_threshold(chosen, pending)
                 pending = pending[self._nodes["gain"][pending] >= threshold]
-        return self._finish(chosen, leaves)
+        return self._finish(chosen, unit, leaves)
 
     def _next_threshold(self, chosen: Array, pending: Array) -> float:
         gains = self._nodes["gain"]
@@ -236,25 +236,16 @@ class Grower:
             grown[: self._n_nodes] = self._nodes[: self._n_nodes]
             self._nodes = grown
 
-    def _finish(self, chosen: Array, leaves: Array) -> Shape:
-        nodes = self._nodes
-        children = nodes["left"][chosen, None] + np.arange(2, dtype=np.int32)
-        numbers = np.full(self._n_nodes, NONE, np.int32)
-        numbers[chosen] = np.arange(len(chosen))
-        leaf_nodes = children[numbers[children] == NONE] if len(chosen) else np.zeros(1, np.int32)
-        numbers[leaf_nodes] = ~np.arange(len(leaf_nodes))
-
-        self._owned.return_leaves(nodes, leaf_nodes, leaves)
-        shared = np.flatnonzero(nodes["owner"][leaf_nodes] == NONE)
-        if len(shared):
-            self._shared.label(leaf_nodes[shared], shared, leaves)
-
-        splits = np.zeros(len(chosen), SPLIT)
-        splits["feature"], splits["children"] = nodes["feature"][chosen], numbers[children]
-        is_categorical = self._layout.features["categorical"][splits["feature"]]
-        for field in ("threshold", "missing_left"):
-            splits[field] = nodes[field][chosen] * ~is_categorical
-        return Shape(splits, nodes["categories"][chosen[is_categorical]], nodes["gain"][chosen])
+    def _finish(self, chosen: Array, unit: float, leaves: Array) -> Shape:
+        nodes, features = self._nodes[: self._n_nodes], self._layout.features
+        splits, leaf_nodes = number_tree(nodes, chosen, features)
+        owners = nodes["owner"][leaf_nodes]
+        self._owned.return_leaves(nodes, leaf_nodes, owners, leaves)
+        if len(shared := np.flatnonzero(owners == NONE)):
+            self._shared.label(nodes, leaf_nodes[shared], shared, leaves)
+        categorical = chosen[features["categorical"][splits["feature"]]]
+        gains = nodes["gain"][chosen].astype(np.float64) * unit
+        return Shape(splits, nodes["categories"][categorical], gains)
 
 
 class ThresholdGuess:

@@ -46,7 +46,7 @@ class OwnedRows:
         """Give shared nodes an owner, and move their rows to it. Every rank must call this."""
         rank, size = self._collective.rank, self._collective.size
         nodes["owner"][chosen] = owners = balance(nodes["n_rows"][chosen], size)
-        pieces = [[shared.members(n) for n in chosen[owners == r].tolist()] for r in range(size)]
+        pieces = [shared.members(nodes, chosen[owners == peer]) for peer in range(size)]
         sent = [np.concatenate([self.order[:0], *(s for n in own for s in n)]) for own in pieces]
         counts = [np.array([sum(map(len, n)) for n in own], np.int64) for own in pieces]
         mine = chosen[owners == rank]
@@ -75,7 +75,7 @@ class OwnedRows:
         self._sent.append(sent)
         self._received.append(places)
 
-    def return_leaves(self, nodes: Array, leaf_nodes: Array, leaves: Array) -> None:
+    def return_leaves(self, nodes: Array, leaf_nodes: Array, owners: Array, leaves: Array) -> None:
         """Set `leaves` for this rank's rows in owned leaves. Every rank must call this.
 
         Rows that were handed over below a shared leaf get an arbitrary one.
@@ -83,7 +83,7 @@ class OwnedRows:
         if not self._sent:
             return
         rank, size = self._collective.rank, self._collective.size
-        owned = np.flatnonzero(nodes["owner"][leaf_nodes] == rank)
+        owned = np.flatnonzero(owners == rank)
         _label(nodes, leaf_nodes, owned, self.order, self._leaves)
         outgoing = [[self._leaves[each[peer]] for each in self._received] for peer in range(size)]
         for peer, replies in enumerate(self._collective.all_to_all(outgoing)):

@@ -7,24 +7,27 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute.hashing import mix
 from distmargin.compute.kernel import inline, kernel
+from distmargin.trees.routing import SPLIT
 
 NONE = -1
+_ONE = np.uint64(1)  # or numba would turn sums with it into floats
 
 NODE = np.dtype(
     [
-        ("gain", np.float64),  # of its best split; 0 if it has none
         ("key", np.uint64),  # a hash of the tree's seed and the path from the root
         ("categories", np.uint64, (4,)),  # of a categorical split: the bins that go left
+        ("gain", np.float32),  # of its best split, in the histograms' units; 0 if it has none
         ("feature", np.int32),
         ("left", np.int32),  # NONE until it is expanded; the right child follows the left
         ("depth", np.int32),
         ("n_rows", np.int32),  # on all ranks
         ("owner", np.int32),  # the rank that holds all its rows, or NONE while all ranks share them
-        ("start", np.int32),  # of its rows in the owner's order
+        ("start", np.int32),  # of its rows in the owner's order; if shared, its row of ranges
         ("histogram", np.int32),  # its first entry in some lists, or NONE
         ("histogram_size", np.int32),
         ("threshold", np.uint8),
         ("missing_left", np.bool_),
+        ("left_is_heavier", np.bool_),
     ],
     align=True,
 )
@@ -51,65 +54,92 @@ def best_first(nodes: Array, max_splits: int) -> Array:
     Of equal gains, the node further left goes first.
     """
     chosen = np.empty(min(max_splits, len(nodes)), np.int32)
-    heap, place = np.empty((2, len(nodes) + 1), np.int32)
-    return chosen[: _best_first(nodes, np.empty(len(nodes) + 1), heap, place, chosen)]
+    heap, place, at_place = (
+        np.zeros(len(nodes) + 2, np.uint64),
+        *np.empty((2, len(nodes)), np.int32),
+    )
+    return chosen[: _best_first(nodes, heap, place, at_place, chosen)]
 
 
 @kernel
-def _best_first(nodes: Array, gains: Array, heap: Array, place: Array, chosen: Array) -> int:
-    stack, size = heap, 1
-    stack[0] = 0
-    for visited in range(len(nodes)):
-        size -= 1
-        node = stack[size]
-        place[node] = visited
-        if nodes[node].left != NONE:
-            stack[size], stack[size + 1] = nodes[node].left + 1, nodes[node].left
-            size += 2
+def _best_first(nodes: Array, heap: Array, place: Array, at_place: Array, chosen: Array) -> int:
+    # Children come after their parent, so two sweeps number the nodes from left to right.
+    sizes = at_place
+    for node in range(len(nodes) - 1, -1, -1):
+        left = nodes[node].left
+        sizes[node] = 1 if left == NONE else 1 + sizes[left] + sizes[left + 1]
+    place[0] = 0
+    for node in range(len(nodes)):
+        left = nodes[node].left
+        if left != NONE:
+            place[left], place[left + 1] = place[node] + 1, place[node] + 1 + sizes[left]
+    for node in range(len(nodes)):
+        at_place[place[node]] = node
 
-    size, count = _push(gains, heap, place, 0, nodes[0].gain, 0), 0
+    size, count = _push(heap, np.uint64(0), nodes[0].gain, 0), 0
     while size and count < len(chosen):
-        node = chosen[count] = heap[0]
+        node = chosen[count] = at_place[np.uint32(~heap[1])]
         count += 1
-        size = _pop(gains, heap, place, size)
+        size = _pop(heap, size)
         if nodes[node].left != NONE:
             for child in range(nodes[node].left, nodes[node].left + 2):
-                size = _push(gains, heap, place, size, nodes[child].gain, child)
+                size = _push(heap, size, nodes[child].gain, place[child])
     return count
 
 
 @inline
-def _push(gains: Array, heap: Array, place: Array, size: int, gain: float, node: int) -> int:
+def _push(heap: Array, size: Any, gain: float, place: int) -> Any:
+    """The heap starts at 1. Positive floats order as their bits do, so a key is one integer."""
     if not gain > 0:
         return size
-    _sift_up(gains, heap, place, size, gain, node)
-    return size + 1
+    bits = np.uint64(np.float32(gain).view(np.uint32))
+    _sift_up(heap, size + _ONE, bits << np.uint64(32) | np.uint64(np.uint32(~place)))
+    return size + _ONE
 
 
 @inline
-def _sift_up(gains: Array, heap: Array, place: Array, hole: int, gain: float, node: int) -> None:
-    while hole:
-        above = (hole - 1) >> 1
-        if gains[above] > gain or (gains[above] == gain and place[heap[above]] < place[node]):
-            break
-        gains[hole], heap[hole] = gains[above], heap[above]
-        hole = above
-    gains[hole], heap[hole] = gain, node
+def _sift_up(heap: Array, hole: Any, key: Any) -> None:
+    while hole > _ONE and heap[hole >> _ONE] < key:
+        heap[hole] = heap[hole >> _ONE]
+        hole >>= _ONE
+    heap[hole] = key
 
 
 @inline
-def _pop(gains: Array, heap: Array, place: Array, size: int) -> int:
+def _pop(heap: Array, size: Any) -> Any:
     """Sink the root's hole to the bottom and refill it from there, which rarely mispredicts."""
-    size -= 1
-    hole = 0
-    while 2 * hole + 1 < size:
-        child = 2 * hole + 1
-        if gains[child] == gains[child + 1]:
-            child += place[heap[child + 1]] < place[heap[child]]
-        else:
-            child += gains[child + 1] > gains[child]
-        gains[hole], heap[hole] = gains[child], heap[child]
-        hole = child
-    if hole < size:
-        _sift_up(gains, heap, place, hole, gains[size], heap[size])
-    return size
+    hole, last = _ONE, heap[size]
+    heap[size] = 0  # so that a lone child wins
+    while hole + hole < size:
+        child = hole + hole + np.uint64(heap[hole + hole + _ONE] > heap[hole + hole])
+        heap[hole], hole = heap[child], child
+    if size > _ONE:
+        _sift_up(heap, hole, last)
+    return size - _ONE
+
+
+def number_tree(nodes: Array, chosen: Array, features: Array) -> tuple[Array, Array]:
+    """The chosen nodes as a tree's splits, and the node of each of its leaves."""
+    splits, leaf_nodes = np.zeros(len(chosen), SPLIT), np.zeros(len(chosen) + 1, np.int32)
+    _number_tree(nodes, chosen, features, np.full(len(nodes), NONE, np.int32), splits, leaf_nodes)
+    return splits, leaf_nodes
+
+
+@kernel
+def _number_tree(
+    nodes: Array, chosen: Array, features: Array, numbers: Array, splits: Array, leaf_nodes: Array
+) -> None:
+    for index in range(len(chosen)):
+        numbers[chosen[index]] = index
+    n_leaves = 0
+    for index in range(len(chosen)):
+        node, split = nodes[chosen[index]], splits[index]
+        split.feature = node.feature
+        if not features[node.feature].categorical:
+            split.threshold, split.missing_left = node.threshold, node.missing_left
+        for side in range(2):
+            number = numbers[node.left + side]
+            split.children[side] = ~n_leaves if number == NONE else number
+            if number == NONE:
+                leaf_nodes[n_leaves] = node.left + side
+                n_leaves += 1

@@ -15,6 +15,7 @@ from distmargin.trees.rows import Rows, with_columns
 from distmargin.trees.splitting import Rules, Scratch, find_split
 
 _KEPT_BYTES = 2**28  # for histograms that wait for their node's split; the rest are rebuilt
+_FEW_ADDITIONS = 2**21  # on each rank: about the time of two exchanges
 
 
 class SharedNodes:
@@ -36,13 +37,14 @@ class SharedNodes:
         self.lists = make_lists(self.capacity * self._n_entries, lanes)
         self._parts = simd.zeros((len(scratches), len(self.lists.slots) // 2), np.int64, lanes)
         self.order, self._spare = np.empty((2, len(rows.dense)), np.uint32)
+        self._few_rows = _FEW_ADDITIONS * collective.size // (len(layout.column_slots) + 1)
 
     def start(self, statistics: Array, members: Array, rules: Rules) -> None:
         """Begin a tree whose root holds the rows `members`."""
         self._statistics, self._rules = statistics, rules
         self.order[: len(members)] = members
-        cuts = np.linspace(0, len(members), len(self._scratches) + 1).astype(np.int64)
-        self.ranges = {0: np.column_stack([cuts[:-1], cuts[1:]])}  # node -> (stripe, start or stop)
+        cuts = np.arange(len(self._scratches) + 1) * len(members) // len(self._scratches)
+        self._ranges = np.column_stack([cuts[:-1], cuts[1:]])[None]  # (node, stripe, start or stop)
         self.forget_histograms()
 
     def forget_histograms(self) -> None:
@@ -57,27 +59,30 @@ class SharedNodes:
         """For how many more histograms."""
         return len(self._free)
 
-    def members(self, node: int) -> list[Array]:
-        return [self.order[start:stop] for start, stop in self.ranges[node].tolist()]
+    def members(self, nodes: Array, chosen: Array) -> list[list[Array]]:
+        """Each node's rows in each stripe."""
+        ranges = self._ranges[nodes["start"][chosen]].tolist()
+        return [[self.order[start:stop] for start, stop in each] for each in ranges]
 
-    def label(self, chosen: Array, numbers: Array, leaves: Array) -> None:
+    def label(self, nodes: Array, chosen: Array, numbers: Array, leaves: Array) -> None:
         """Set `leaves` to each chosen node's number in its rows."""
-        ranges = self._ranges_of(chosen)
+        ranges = self._ranges_of(nodes, chosen)
         self._threads.run(lambda i: _label(ranges[i], numbers, self.order, leaves), len(ranges))
 
     def build(self, nodes: Array, chosen: Array) -> None:
-        """Give nodes their histogram and best split. Every rank must call this."""
+        """Give nodes their row count, histogram and best split. Every rank must call this."""
         starts = np.array([self._free.pop() for _ in chosen])
         nodes["histogram"][chosen], nodes["histogram_size"][chosen] = starts, self._n_entries
         for start in starts:
             self.lists.slots[start : start + self._n_entries] = self._layout.slots
-        sums = self._sum_rows(nodes, chosen, chosen)
+        ranges = self._ranges_of(nodes, chosen)
+        sums, nodes["n_rows"][chosen] = self._sum_rows(nodes, ranges, chosen, _lengths(ranges))
         _adopt(self._layout, self._rules, self.lists, nodes, chosen, sums, self._scratches[0])
 
     def split(self, nodes: Array, parents: Array, first_child: int) -> None:
         """Add the parents' children and find their best splits. Every rank must call this."""
-        ranges = self._ranges_of(parents)
-        middles = np.empty(ranges.shape[:2], np.int64)
+        ranges = self._ranges_of(nodes, parents)
+        halves = np.empty((len(ranges), len(parents), 2, 2), np.int64)
         self._threads.run(
             lambda stripe: _partition(
                 self._layout,
@@ -88,35 +93,35 @@ class SharedNodes:
                 self.order,
                 self._spare,
                 self._scratches[stripe].sides,
-                middles[stripe],
+                halves[stripe],
             ),
             len(ranges),
         )
-        n_left = self._collective.allreduce((middles - ranges[:, :, 0]).sum(axis=0))
-        _add_children(nodes, parents, first_child, n_left)
-        lefts = first_child + 2 * np.arange(len(parents), dtype=np.int32)
-        halves = np.stack([ranges[:, :, 0], middles, ranges[:, :, 1]], axis=2)
-        for i, left in enumerate(lefts.tolist()):
-            self.ranges[left], self.ranges[left + 1] = halves[:, i, :2], halves[:, i, 1:]
+        own_left, n_rows = _lengths(halves[:, :, 0]), nodes["n_rows"][parents]
+        (deeper,) = (nodes["depth"][parents] + 1 < self._rules.max_depth).nonzero()
+        # One child is summed, and it is best the smaller. On few rows a wrong guess costs less than
+        # an exchange of counts would.
+        if self._collective.size > 1 and n_rows.sum() <= self._few_rows:
+            sides = nodes["left_is_heavier"][parents]
+        else:
+            sides = 2 * self._collective.allreduce(own_left) > n_rows
+        summed = 2 * deeper + sides[deeper]
+        halves = halves.reshape(len(ranges), -1, 2)
+        sums, n_left = self._sum_rows(nodes, halves.take(summed, 1), parents[deeper], own_left)
 
-        deeper = nodes["depth"][lefts] < self._rules.max_depth
-        self.release(nodes, parents[~deeper])
-        if deeper.any():
-            smaller = lefts + (2 * n_left > nodes["n_rows"][parents])
-            self._evaluate(nodes, parents[deeper], smaller[deeper])
-
-    def _evaluate(self, nodes: Array, parents: Array, smaller: Array) -> None:
-        nodes["histogram"][smaller] = [self._free.pop() for _ in smaller]
-        sums = self._sum_rows(nodes, smaller, parents)
-        starts = np.append(0, np.cumsum(nodes["histogram_size"][parents]))
+        _add_children(nodes, parents, first_child, n_left, len(self._ranges))
+        self._ranges = np.concatenate([self._ranges, halves.swapaxes(0, 1)])
+        nodes["histogram"][first_child + summed] = [self._free.pop() for _ in summed]
         _subtract(
-            self._layout, self._rules, self.lists, nodes, parents, smaller, sums, starts,
-            self._scratches[0],
+            self._layout, self._rules, self.lists, nodes, parents[deeper], first_child + summed,
+            sums, self._scratches[0],
         )  # fmt: skip
+        self.release(nodes, parents)
 
-    def _sum_rows(self, nodes: Array, chosen: Array, listed_by: Array) -> Array:
-        """All ranks' sums over the chosen nodes' rows, at the slots that `listed_by` occupy."""
-        ranges = self._ranges_of(chosen)
+    def _sum_rows(
+        self, nodes: Array, ranges: Array, listed_by: Array, counts: Array
+    ) -> tuple[Array, Array]:
+        """All ranks' sums over some ranges, at the slots that `listed_by` occupy, and of `counts`."""
         parts = self._parts[:, : nodes["histogram_size"][listed_by].sum()]
         self._threads.run(
             lambda stripe: _sum_stripe(
@@ -136,10 +141,16 @@ class SharedNodes:
         local = parts[0].view(np.int64)
         for part in parts[1:]:
             local += part.view(np.int64)
-        return self._collective.allreduce(local).view(parts.dtype)
+        sums, counts = self._collective.sum_each(local, counts)
+        return sums.view(parts.dtype), counts
 
-    def _ranges_of(self, chosen: Array) -> Array:
-        return np.stack([self.ranges[node] for node in chosen.tolist()], axis=1)
+    def _ranges_of(self, nodes: Array, chosen: Array) -> Array:
+        return self._ranges.swapaxes(0, 1).take(nodes["start"][chosen], 1)
+
+
+def _lengths(ranges: Array) -> Array:
+    """Each node's rows in all stripes."""
+    return np.asarray((ranges[:, :, 1] - ranges[:, :, 0]).sum(axis=0))
 
 
 @kernel
@@ -152,14 +163,15 @@ def _partition(
     order: Array,
     spare: Array,
     sides: Array,
-    middles: Array,
+    halves: Array,
 ) -> None:
     for i in range(len(parents)):
         start, stop = ranges[i, 0], ranges[i, 1]
         node = nodes[parents[i]]
         feature, members = layout.features[node.feature], order[start:stop]
         n_left = partition(feature, node, node.categories, rows, members, spare[start:], sides)
-        middles[i] = start + n_left
+        halves[i, 0, 0], halves[i, 0, 1] = start, start + n_left
+        halves[i, 1, 0], halves[i, 1, 1] = start + n_left, stop
 
 
 @kernel
@@ -170,9 +182,13 @@ def _label(ranges: Array, numbers: Array, order: Array, leaves: Array) -> None:
 
 
 @kernel
-def _add_children(nodes: Array, parents: Array, first_child: int, n_left: Array) -> None:
+def _add_children(
+    nodes: Array, parents: Array, first_child: int, n_left: Array, first_range: int
+) -> None:
     for i in range(len(parents)):
         add_children(nodes, nodes[parents[i]], first_child + 2 * i, n_left[i])
+    for i in range(2 * len(parents)):
+        nodes[first_child + i].start = first_range + i
 
 
 @kernel
@@ -227,15 +243,16 @@ def _subtract(
     parents: Array,
     smaller: Array,
     sums: Array,
-    starts: Array,
     scratch: Scratch,
 ) -> None:
+    read = 0
     for i in range(len(parents)):
         parent, small = nodes[parents[i]], nodes[smaller[i]]
         large = nodes[2 * parent.left + 1 - smaller[i]]
         large.histogram, parent.histogram = parent.histogram, NONE
         small.histogram_size, large.histogram_size = subtract(
-            lists, large.histogram, parent.histogram_size, sums[starts[i] :], small.histogram
+            lists, large.histogram, parent.histogram_size, sums[read:], small.histogram
         )
+        read += parent.histogram_size
         find_split(layout, rules, lists, small, scratch)
         find_split(layout, rules, lists, large, scratch)

@@ -28,7 +28,6 @@ class Rules(NamedTuple):
 
     l2: float
     min_leaf_weight: float
-    unit: float  # the real size of one integer step
     max_depth: int
     feature_fraction: float
     # A score must beat the best so far by this factor, so that rounding never decides a tie: the
@@ -98,8 +97,8 @@ def find_split(layout: Layout, rules: Rules, lists: Lists, node: Any, scratch: S
                 best = score
                 node.feature = index
         if best > own_score:
-            # Rounded, so that gains which are equal in exact arithmetic tie.
-            node.gain = np.float64(np.float32(best - own_score)) * rules.unit
+            # Rounded to float32, so that gains which are equal in exact arithmetic tie.
+            node.gain = best - own_score
             return
 
 
@@ -231,6 +230,7 @@ def _split_numbers(
             # Halfway through the bins that this node leaves empty, as an exact tree would cut.
             node.threshold = above - 1 if above == feature.missing_bin else (below + above - 1) // 2
             node.missing_left = missing_left == 1 if has_missing else left_is_heavier
+            node.left_is_heavier = left_is_heavier
     return best
 
 
@@ -275,7 +275,7 @@ def _split_categories(
         rules, bins.sums, _BINS, _BINS + count - 1, simd.zero(bins.sums), total, best + fee
     )
     if cut >= 0:
-        best = score - fee
+        best, node.left_is_heavier = score - fee, left_is_heavier
         for word in range(4):
             node.categories[word] = ~np.uint64(0) if left_is_heavier else np.uint64(0)
         for i in range(count):
