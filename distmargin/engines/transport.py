@@ -20,7 +20,7 @@ from distmargin.compute.collective import Arrays, Mailbox
 from distmargin.engines.config import Deadlines
 
 # Copying this much into the message costs less than the header and reads of a frame of its own.
-_INLINE_BYTES = 2**15
+_INLINE_BYTES = 2**18
 # Silence is counted in beats, not by the clock, so that a rank's own pause accuses nobody.
 _BEATS_PER_DEADLINE = 10
 

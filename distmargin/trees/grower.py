@@ -173,7 +173,9 @@ class Grower:
         if is_cheaper.all() and n_rows.max() <= self._n_rows / 2 and not is_balanced.all():
             sizes = np.append(earlier, n_rows)
             loads = np.bincount(balance(sizes, self._all_threads), sizes)
-            is_balanced |= loads.max() <= _EVEN_ENOUGH * sizes.sum() / self._all_threads
+            fair, busiest = sizes.sum() / self._all_threads, loads.max()
+            is_balanced |= busiest <= _EVEN_ENOUGH * fair
+            is_balanced |= self._additions(busiest - fair) <= _SMALL_JOB
         # Halving all nodes of this size costs every rank a histogram for each. Once that is more
         # than one node's rows, it is quicker to leave ranks idle, so more ranks add no traffic.
         sent_bytes = self._histogram_bytes * (1 - 1 / self._collective.size)

@@ -23,8 +23,8 @@ from distmargin.data.part import Part
 from distmargin.engines.base import ClusterError, Program, WorkerLostError
 from distmargin.engines.config import Deadlines
 from distmargin.engines.dask.partitions import (
+    describe_part,
     persist_for_counting,
-    rows_and_bytes,
     split_into_parts,
 )
 from distmargin.engines.dask.placement import place
@@ -139,10 +139,14 @@ class DaskEngine:
             with self._explaining_lost_data():
                 # Held until the wait is over, because delayed partitions keep no futures alive.
                 held = persist_for_counting(whole)
-                parts = split_into_parts(held, self._compute)
-                counts = [dask.delayed(rows_and_bytes)(part) for part in parts]
-                *futures, counted = self._client.compute([*parts, dask.delayed(counts)])
-                sizes, n_bytes = zip(*self._result(counted), strict=True)
+                # Labels are mostly cut like their rows, and counting first costs a round trip.
+                for hopeful in (True, False):
+                    parts = split_into_parts(held, self._compute, hopeful)
+                    facts = [dask.delayed(describe_part)(part) for part in parts]
+                    *futures, described = self._client.compute([*parts, dask.delayed(facts)])
+                    sizes, n_bytes, is_aligned = zip(*self._result(described), strict=True)
+                    if all(is_aligned):
+                        break
                 self._loaded.append(_Partitions(futures, sizes))
                 self._n_bytes.update(zip((each.key for each in futures), n_bytes, strict=True))
         self._wait([future for each in self._loaded for future in each.futures])

@@ -29,8 +29,13 @@ def persist_for_counting(whole: Part) -> Part:
     return Part(*dask.persist(whole.features, whole.labels, whole.weights, traverse=False))
 
 
-def split_into_parts(whole: Part, compute: Callable[..., Any] = dask.compute) -> list[Any]:
-    """One delayed `Part` for each partition of the features. Only row counts are computed here."""
+def split_into_parts(
+    whole: Part, compute: Callable[..., Any] = dask.compute, hopeful: bool = False
+) -> list[Any]:
+    """One delayed `Part` for each partition of the features. Only row counts are computed here.
+
+    If `hopeful`, equally many partitions are paired without counting; `describe_part` checks them.
+    """
     columns = {"y": whole.labels, "sample_weight": whole.weights}
     separate = {
         name: column if dask.is_dask_collection(column) else as_column(column)
@@ -42,7 +47,9 @@ def split_into_parts(whole: Part, compute: Callable[..., Any] = dask.compute) ->
     )
     features, *others = map(row_blocks, [matrix, *separate.values()])
     pieces = {name: [column] * len(features) for name, column in columns.items()}
-    if separate:
+    if hopeful and all(len(blocks) == len(features) for blocks in others):
+        pieces.update(zip(separate, others, strict=True))
+    elif separate:
         lengths, *other_lengths = compute(*map(_lengths, [features, *others]))
         for name, blocks, sizes in zip(separate, others, other_lengths, strict=True):
             check_lengths(sum(lengths), sum(sizes), name)
@@ -50,9 +57,11 @@ def split_into_parts(whole: Part, compute: Callable[..., Any] = dask.compute) ->
     return [dask.delayed(Part)(*each) for each in zip(features, *pieces.values(), strict=True)]
 
 
-def rows_and_bytes(part: Part) -> tuple[int, int]:
-    in_memory = [each for each in vars(part).values() if not isinstance(each, np.memmap)]
-    return _count_rows(part.features), sum(map(sizeof, in_memory))
+def describe_part(part: Part) -> tuple[int, int, bool]:
+    """Its rows, its bytes, and whether it has a label and weight for each row."""
+    held = [each for each in vars(part).values() if each is not None and not np.isscalar(each)]
+    n_bytes = sum(sizeof(each) for each in held if not isinstance(each, np.memmap))
+    return _count_rows(part.features), n_bytes, len(set(map(_count_rows, held))) == 1
 
 
 def whole_rows(array: Any) -> Any:
