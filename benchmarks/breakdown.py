@@ -121,7 +121,8 @@ def _profile(client: Any, X: Any, y: Any) -> dict[str, float]:
 
 @kernel
 def _accumulate(layout: Any, rows: Rows, statistics: Any, members: Any, scratch: Any) -> None:
-    histograms.accumulate(layout, rows, statistics, members, scratch.table, scratch.touched)
+    table = scratch.table
+    histograms.accumulate(layout, rows, statistics, members, table, table, scratch.touched)
 
 
 def _kernel_against_memory(clock: Stopwatch) -> str:

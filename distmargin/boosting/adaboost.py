@@ -23,6 +23,7 @@ from distmargin.trees.forest import Tree
 SMALLEST_ERROR = 1e-16
 # Weights this close are equal but for rounding: two classes' in a leaf, or an error and guessing.
 TIE = 1e-11
+_ENOUGH_STEPS = 2**30  # of a sum, for each row that may be half a step off
 
 
 class _VotingBooster(OwnMarginBooster):
@@ -47,8 +48,7 @@ class _VotingBooster(OwnMarginBooster):
         sums = self.leaf_sums(shape, weights.integers)[:, :m]
         votes = (sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)).argmax(1).astype(np.int16)
         # Compute its weighted error.
-        (wrong_weight,) = self.sums((self.data.weights, self._slopes_where_wrong(votes)))
-        error = wrong_weight / weights.total
+        error = self._error(sums, votes)
         if error >= 1 - 1 / m - TIE:
             self.stop_reason = None if self.draws_rows else "no_progress"
             return []
@@ -57,11 +57,20 @@ class _VotingBooster(OwnMarginBooster):
         if error == 0:
             self.stop_reason = "perfect_fit"
         elif error > SMALLEST_ERROR:
-            step = self.refine(step)
+            step = self.refine(step, votes)
         # Update the margins, from which `reweigh` raises the weights of the wrong rows.
         tree = Tree(shape, np.full((len(votes), 1), self.settings.learning_rate * step), votes)
         self.add(tree)
         return [tree]
+
+    def _error(self, sums: Array, votes: Array) -> float:
+        total = int(sums.sum())
+        wrong = total - int(sums[np.arange(len(votes)), votes].sum())
+        # The leaves' sums give it without a pass, if they hold every row and their rounding is lost.
+        if not self.draws_rows and wrong >= self.n_rows * _ENOUGH_STEPS:
+            return wrong / total
+        (wrong_weight,) = self.sums((self.data.weights, self._slopes_where_wrong(votes)))
+        return wrong_weight / self.weights.total
 
     def _slopes_where_wrong(self, votes: Array) -> Array:
         labels, slopes, out = self.data.labels, self.weights.slopes, self._wrong_slopes
@@ -72,15 +81,15 @@ class _VotingBooster(OwnMarginBooster):
         return out
 
     @abstractmethod
-    def refine(self, exponential_step: float) -> float:
+    def refine(self, exponential_step: float, votes: Array) -> float:
         """The step that minimises this booster's loss."""
 
 
 class AdaBoostME(_VotingBooster):
     def reweigh(self) -> float:
-        return self.weights.set_exponential(self.margins)
+        return self.weights.set_exponential(self.margins, self.lowest_margin())
 
-    def refine(self, exponential_step: float) -> float:
+    def refine(self, exponential_step: float, votes: Array) -> float:
         return exponential_step
 
 
@@ -96,25 +105,21 @@ class AdaBoostML(_VotingBooster):
         self._odds, self._terms = np.empty((2, len(self.leaves)))
 
     def reweigh(self) -> float:
-        shift = max(self.weights.lowest(self.margins), 0.0)
+        shift = max(self.lowest_margin(), 0.0)
         self._floor = math.exp(-shift)
         slopes, losses = self.weights.slopes, self._terms
-        self.threads.over_rows(
+        self.weights.set_slopes(
             lambda a, b: _logit_terms(
                 self.margins[a:b], shift, self._odds[a:b], slopes[a:b], losses[a:b]
-            ),
-            len(slopes),
-            cost=8,
+            )
         )
-        self.weights.total, loss = self.sums(
-            (self.data.weights, slopes), (self.data.weights, losses)
-        )
+        (loss,) = self.sums((self.data.weights, losses))
         return loss / self.total_weight
 
-    def refine(self, exponential_step: float) -> float:
+    def refine(self, exponential_step: float, votes: Array) -> float:
         """The line search of step 2(c): the right rows' pull must balance the wrong rows'."""
         m, weights, pulls = self.n_classes, self.data.weights, self._terms
-        wrong = np.flatnonzero(self._wrong_slopes > 0)
+        wrong = np.flatnonzero(self._slopes_where_wrong(votes) > 0)
         wrong_weights, wrong_odds = weights[wrong], self._odds[wrong]
         known = {0.0: exponential_step}
 

@@ -149,26 +149,30 @@ class OwnMarginBooster(Booster):
 
     def start(self) -> None:
         self.margins = np.zeros(len(self.leaves))
+        self._lowest = self.margins.min(initial=np.inf)
 
     def add(self, tree: Tree) -> None:
         labels, values = self.data.labels, tree.values[:, 0]
-        self.threads.over_rows(
-            lambda start, stop: _add_to_margins(
-                values,
-                tree.classes,
-                self.n_classes,
-                labels[start:stop],
-                self.leaves[start:stop],
-                self.margins[start:stop],
-            ),
-            len(labels),
-        )
+
+        def add_rows(start: int, stop: int) -> float:
+            rows = labels[start:stop], self.leaves[start:stop], self.margins[start:stop]
+            return _add_to_margins(values, tree.classes, self.n_classes, *rows)
+
+        self._lowest = min(self.threads.over_rows(add_rows, len(labels)))
+
+    def lowest_margin(self) -> float:
+        """On any rank. Its row has the steepest slope."""
+        return -self.collective.max(-self._lowest)
 
 
 @kernel
 def _add_to_margins(
     values: Array, classes: Array, n_classes: int, labels: Array, leaves: Array, margins: Array
-) -> None:
+) -> float:
+    """Returns the lowest."""
+    lowest, other = np.inf, np.inf  # taking turns, so that a row need not wait for the last
     for row in range(len(labels)):
         leaf = np.uint32(leaves[row])
         margins[row] += values[leaf] * (np.float64(classes[leaf] == labels[row]) - 1 / n_classes)
+        lowest, other = other, min(lowest, margins[row])
+    return min(lowest, other)

@@ -86,15 +86,11 @@ class MarginBoost(Booster):
 
         parts = self.threads.over_rows(measure, len(self.leaves), cost=self.lanes // 2)
         self._steps = self._steps[:0]
-        own_peaks, own_masses, own_buckets = zip(*parts, strict=True)
-        peaks = np.zeros(self.collective.size)  # a place for each rank, so that they can be summed
-        peaks[self.collective.rank] = max(own_peaks)
-        peaks, masses, buckets = self.collective.sum_each(
-            peaks.view(np.int64), sum(own_masses), sum(own_buckets)
-        )
+        peaks, *counts = zip(*parts, strict=True)
+        peak, (masses, buckets) = self.collective.max_and_sums(max(peaks), *map(sum, counts))
         self._level = level_for(masses, self.settings.subsample) if self.draws_rows else 0.0
         # The pass needs a scale that only its own result decides. The last one usually serves.
-        needed = power_of_two_above(max(peaks.view(np.float64).max(), self._level))
+        needed = power_of_two_above(max(peak, self._level))
         if not 0 <= self._exponent - needed <= _SPARE_BITS:
             self._exponent = needed + 1
             self.threads.over_rows(self._pass, len(self.leaves), cost=self.lanes // 2)

@@ -32,7 +32,7 @@ class GentleBoost(OwnMarginBooster):
         self._statistics = simd.zeros(len(self.leaves), np.int64, self.lanes)
 
     def reweigh(self) -> float:
-        return self._weights.set_exponential(self.margins)
+        return self._weights.set_exponential(self.margins, self.lowest_margin())
 
     def fit_round(self) -> list[Tree]:
         m, trees = self.n_classes, []
@@ -72,15 +72,17 @@ class AdaBoostMH(Booster):
         self._statistics = simd.zeros(len(self.leaves), np.int64, self.lanes)
 
     def reweigh(self) -> float:
-        return float(np.mean([self._weights.set_exponential(each) for each in self._margins]))
+        lows = -self.collective.allreduce(-self._margins.min(axis=1, initial=np.inf), "max")
+        self._lows = lows.tolist()
+        return float(np.mean(list(map(self._weights.set_exponential, self._margins, self._lows))))
 
     def fit_round(self) -> list[Tree]:
         weights, trees, n_perfect = self._weights, [], 0
-        for c, margins in enumerate(self._margins):
-            if weights.lowest(margins) >= _step(0.0):  # as a perfect tree leaves them
+        for c, (margins, lowest) in enumerate(zip(self._margins, self._lows, strict=True)):
+            if lowest >= _step(0.0):  # as a perfect tree leaves them
                 n_perfect += 1
                 continue
-            weights.set_exponential(margins)
+            weights.set_exponential(margins, lowest)
             unit = weights.quantize()
             # Least squares on y = 1 or -1 ranks splits as two-class Gini does.
             _set_statistics(self, weights.integers, c, (1, 1), (-1, 1), self._statistics)

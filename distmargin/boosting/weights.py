@@ -1,19 +1,25 @@
 """The paper's row weights, which never underflow all together and never leave their rank."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.booster import Booster
-from distmargin.compute.exact import fixed_point_bits, power_of_two_above
+from distmargin.compute.exact import (
+    bucket_sums,
+    fixed_point_bits,
+    power_of_two_above,
+    round_buckets,
+)
 from distmargin.compute.kernel import inline, kernel
 from distmargin.trees.histograms import CLASS_BITS
 
 _MAX_LOG = 700.0  # of a float64
 _LN2_HIGH = 6.93147180369123816490e-01  # few enough bits that its whole multiples are exact
 _LN2_LOW = 1.90821492927058770002e-10
-_TAYLOR = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
+_TAYLOR = tuple((1 / math.factorial(n), 1 / math.factorial(n + 1)) for n in range(12, 0, -2))
 
 
 class RowWeights:
@@ -26,21 +32,25 @@ class RowWeights:
         self._booster = booster
         self.slopes = np.empty(len(booster.leaves))
         self.integers = np.empty(len(booster.leaves), np.int64)
-        self.total = 0.0
+        self.total = self._peak = 0.0
 
-    def set_exponential(self, margins: Array) -> float:
-        """Use the slopes exp(-f), and return the mean loss."""
+    def set_exponential(self, margins: Array, lowest: float) -> float:
+        """Use the slopes exp(-f), and return the mean loss. `lowest` is all ranks' margin."""
+        self.set_slopes(lambda a, b: _exponentials(margins[a:b], lowest, self.slopes[a:b]))
+        return self.total / self._booster.total_weight * math.exp(min(-lowest, _MAX_LOG))
+
+    def set_slopes(self, fill: Callable[[int, int], None]) -> None:
+        """Have `fill` write a range of `slopes` at a time, and sum the weights that result."""
         booster, weights = self._booster, self._booster.data.weights
-        lowest = self.lowest(margins)
-        booster.threads.over_rows(
-            lambda a, b: _exponentials(margins[a:b], lowest, self.slopes[a:b]), len(margins), cost=4
-        )
-        (self.total,) = booster.sums((weights, self.slopes))
-        return self.total / booster.total_weight * math.exp(min(-lowest, _MAX_LOG))
 
-    def lowest(self, margins: Array) -> float:
-        """The lowest margin of any row with weight, which has the steepest slope."""
-        return -self._booster.collective.max(-margins.min(initial=np.inf))
+        def weigh(start: int, stop: int) -> tuple[float, Array]:
+            fill(start, stop)
+            factors = weights[start:stop], self.slopes[start:stop]
+            return _largest_product(*factors), bucket_sums(*factors)
+
+        peaks, buckets = zip(*booster.threads.over_rows(weigh, len(weights), cost=8), strict=True)
+        self._peak, (total,) = booster.collective.max_and_sums(max(peaks), sum(buckets))
+        self.total = round_buckets(total)
 
     def quantize(self, headroom: int = 1, classes: Array | None = None) -> float:
         """Set `integers` to the weights in fixed point, and return the size of one step.
@@ -49,10 +59,7 @@ class RowWeights:
         if each is multiplied by `headroom`. With `classes` they are packed for a histogram.
         """
         booster, weights = self._booster, self._booster.data.weights
-        peaks = booster.threads.over_rows(
-            lambda a, b: _largest_product(weights[a:b], self.slopes[a:b]), len(weights)
-        )
-        exponent = max(power_of_two_above(booster.collective.max(max(peaks))), -900)
+        exponent = max(power_of_two_above(self._peak), -900)
         scale = 2.0 ** (fixed_point_bits(booster.n_rows) - (headroom - 1).bit_length() - exponent)
         packed = booster.data.labels[:0] if classes is None else classes
         booster.threads.over_rows(
@@ -75,9 +82,11 @@ def _exp(x: float) -> float:
     """For |x| <= 700, to an ulp or two. Unlike a call to the C library's, it vectorises."""
     k = np.rint(x * (1 / math.log(2)))
     r = x - k * _LN2_HIGH - k * _LN2_LOW
-    series = 0.0
-    for coefficient in _TAYLOR:
-        series = series * r + coefficient
+    # Even and odd powers apart, so that each multiplication waits for half as many others.
+    square, even, odd = r * r, 0.0, 0.0
+    for even_term, odd_term in _TAYLOR:
+        even, odd = even * square + even_term, odd * square + odd_term
+    series = 1 + (r + square * (even + r * odd))
     return float(series * np.int64((np.int64(k) + 1023) << 52).view(np.float64))
 
 

@@ -142,6 +142,13 @@ class Collective:
         pieces = np.split(sums, np.cumsum([array.size for array in arrays[:-1]]))
         return [piece.reshape(array.shape) for piece, array in zip(pieces, arrays, strict=True)]
 
+    def max_and_sums(self, number: float, *arrays: Array) -> tuple[float, list[Array]]:
+        """`max` and `sum_each`, in the exchanges of one."""
+        numbers = np.zeros(self.size)  # a place for each rank, so that they too can be summed
+        numbers[self.rank] = number
+        numbers, *sums = self.sum_each(numbers.view(np.int64), *arrays)
+        return float(numbers.view(np.float64).max()), sums
+
     def _reduce(self, flat: Array, combine: np.ufunc) -> Array:
         if flat.nbytes * (self.size - 2) <= _DIRECT_BYTES:
             return np.asarray(functools.reduce(combine, (each for (each,) in self.allgather(flat))))

@@ -6,7 +6,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import kernel
+from distmargin.compute.kernel import inline, kernel
 from distmargin.compute.threads import Threads
 
 # A term adds less than 2**32 to any int64 sum in the package, or is scaled by the row count.
@@ -16,7 +16,7 @@ _EXPONENTS_PER_BUCKET = 8
 _BUCKETS = 2048 // _EXPONENTS_PER_BUCKET
 _LIMB_BITS = 30  # a mantissa shifted within its bucket has 53 + 7 bits: two limbs
 _COPIES = 4  # of each bucket, so that a row need not wait for the previous row's addition
-_BLOCK = 512  # products that one vectorised loop takes apart before they are added
+_BLOCK, _WORD_BITS = 512, 52  # so many words of that size sum within int64
 
 
 def power_of_two_above(value: float) -> int:
@@ -65,28 +65,54 @@ class ExactSums:
 def bucket_sums(weights: Array, values: Array) -> Array:
     """The sum of `weights * values` as integers, which any others can be added to."""
     buckets = np.zeros((_COPIES, _BUCKETS, 2), np.int64)
-    _add_products(weights, values, *np.empty((2, _BLOCK), np.int64), buckets.ravel())
+    _add_products(weights, values, np.empty(_BLOCK), buckets)
     return np.asarray(buckets.sum(axis=0))
 
 
 @kernel
-def _add_products(
-    weights: Array, values: Array, terms: Array, places: Array, buckets: Array
-) -> None:
-    for first in range(0, len(weights), _BLOCK):
-        factors, others = weights[first : first + _BLOCK], values[first : first + _BLOCK]
+def _add_products(weights: Array, values: Array, products: Array, buckets: Array) -> None:
+    for first in range(0, len(weights), len(products)):
+        factors, others = weights[first : first + len(products)], values[first:]
+        largest = np.int64(0)  # sizes order as their bits do, and integers vectorise
         for i in range(len(factors)):
-            bits = np.float64(factors[i] * others[i]).view(np.int64)
-            exponent = (bits >> 52) & 2047
-            mantissa = (bits & (2**52 - 1)) | (np.int64(exponent > 0) << 52)
-            exponent += exponent == 0  # subnormal numbers share the smallest normal exponent
-            term = mantissa << (exponent & (_EXPONENTS_PER_BUCKET - 1))
-            terms[i] = -term if bits < 0 else term
-            places[i] = 2 * ((i & (_COPIES - 1)) * _BUCKETS + exponent // _EXPONENTS_PER_BUCKET)
-        for i in range(len(factors)):
-            place, term = np.uint64(places[i]), terms[i]
-            buckets[place] += term & (2**_LIMB_BITS - 1)
-            buckets[place + np.uint64(1)] += term >> _LIMB_BITS
+            products[i] = factors[i] * others[i]
+            largest = max(largest, np.float64(abs(products[i])).view(np.int64))
+        if not _add_together(products[: len(factors)], (largest >> 52) - 1023, buckets):
+            for i in range(len(factors)):
+                _add_term(products[i], buckets[i % _COPIES])
+
+
+@inline
+def _add_together(terms: Array, exponent: int, buckets: Array) -> bool:
+    """Add terms below 2**(exponent + 1) as two words each, unless some have bits below those."""
+    if not -900 < exponent < _WORD_BITS or len(terms) < 4:
+        return False
+    scale = np.int64((_WORD_BITS - 1 - exponent + 1023) << 52).view(np.float64)
+    high, low, is_exact = 0, 0, True
+    for i in range(len(terms)):
+        whole = np.rint(terms[i] * scale)
+        rest = (terms[i] * scale - whole) * 2.0**_WORD_BITS
+        high += np.int64(whole)
+        low += np.int64(rest)
+        is_exact &= rest == np.rint(rest)
+    if is_exact:
+        for word, step in ((high, 1 / scale), (low, 2.0**-_WORD_BITS / scale)):
+            _add_term((word >> _LIMB_BITS << _LIMB_BITS) * step, buckets[0])
+            _add_term((word & (2**_LIMB_BITS - 1)) * step, buckets[1])
+    return is_exact
+
+
+@inline
+def _add_term(value: float, buckets: Array) -> None:
+    bits = np.float64(value).view(np.int64)
+    exponent = (bits >> 52) & 2047
+    mantissa = (bits & (2**52 - 1)) | (np.int64(exponent > 0) << 52)
+    exponent += exponent == 0  # subnormal numbers share the smallest normal exponent
+    term = mantissa << (exponent & (_EXPONENTS_PER_BUCKET - 1))
+    term = -term if bits < 0 else term
+    bucket = np.uint64(exponent // _EXPONENTS_PER_BUCKET)
+    buckets[bucket, 0] += term & (2**_LIMB_BITS - 1)
+    buckets[bucket, 1] += term >> _LIMB_BITS
 
 
 def round_buckets(buckets: Array) -> float:

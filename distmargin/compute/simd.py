@@ -6,6 +6,7 @@ Vectors support `+ - * /` with each other and with scalars. No operation is reas
 """
 
 import functools
+import math
 import operator
 from collections.abc import Callable
 from typing import Any, TypeAlias, cast
@@ -32,7 +33,7 @@ def lanes_for(count: int) -> int:
 def zeros(shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int) -> Array:
     """Allocate zero vectors that start on a cache line."""
     record = np.dtype([("lanes", dtype, (lanes,))])
-    size = int(np.prod(shape)) * record.itemsize
+    size = (math.prod(shape) if isinstance(shape, tuple) else shape) * record.itemsize
     raw = np.zeros(size + _CACHE_LINE, np.uint8)
     start = -raw.ctypes.data % _CACHE_LINE
     return raw[start : start + size].view(record).reshape(shape)

@@ -7,7 +7,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data import columns
-from distmargin.data.part import as_matrix, column_at, column_names
+from distmargin.data.part import as_matrix, column_at, column_names, each_column
 from distmargin.data.table import ColumnTable, DenseTable, SparseTable, Table
 
 MAX_CLASSES = 1000
@@ -57,8 +57,8 @@ class Schema:
             [
                 coded[feature]
                 if feature in coded
-                else columns.as_numbers(column_at(matrix, feature), self.name_of(feature))
-                for feature in range(self.n_features)
+                else columns.as_numbers(column, self.name_of(feature))
+                for feature, column in enumerate(each_column(matrix))
             ]
         )
 

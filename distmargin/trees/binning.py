@@ -1,5 +1,6 @@
 """Finding each column's bins from statistics that do not depend on row order."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,7 +34,11 @@ class Bins:
 def sample_matrix(shard: Shard, sample: Sample, threads: Threads) -> sparse.csr_array:
     """This rank's sampled rows."""
     width = shard.schema.n_features
-    pieces = threads.map(lambda c: c.entries(), chunks_of(take_rows(shard.tables, sample.rows)))
+    shares = np.array_split(sample.rows, threads.count)
+    read = threads.run(
+        lambda i: [c.entries() for c in chunks_of(take_rows(shard.tables, shares[i]))]
+    )
+    pieces = itertools.chain(*read)
     return _stack([(each.values, each.features, each.starts) for each in pieces], width)
 
 
@@ -65,15 +70,17 @@ def find_bins(
     n_features, size = shard.schema.n_features, collective.size
     categorical = np.isin(np.arange(n_features), list(shard.schema.categories))
     mine = np.arange(collective.rank, n_features, size)
-    slices = [sampled[:, rank::size] for rank in range(size)] if size > 1 else [sampled]
-    received = collective.all_to_all([(s.data, s.indices, s.indptr, weights) for s in slices])
-    columns = _stack([tuple(each[:3]) for each in received], len(mine)).tocsc()
-    row_weights = np.concatenate([each[3] for each in received])
-    total_weight, usual_weight = row_weights.sum(), row_weights.min(initial=2**62)
+    if size > 1:
+        slices = [sampled[:, rank::size] for rank in range(size)]
+        received = collective.all_to_all([(s.data, s.indices, s.indptr, weights) for s in slices])
+        sampled = _stack([tuple(each[:3]) for each in received], len(mine))
+        weights = np.concatenate([each[3] for each in received])
+    columns = sampled.tocsc()
+    total_weight, usual_weight = weights.sum(), weights.min(initial=2**62)
 
     def distinct_values(column: int) -> tuple[Array, Array]:
         feature, cells = mine[column], slice(*columns.indptr[column : column + 2])
-        cell_weights = row_weights[columns.indices[cells]]
+        cell_weights = weights[columns.indices[cells]]
         # The extremes join with no weight, so a value too rare for the sample can be split off.
         has_numbers = facts.lowest[feature] <= facts.highest[feature]
         extras = [facts.lowest[feature], facts.highest[feature]] if has_numbers else [np.nan] * 2

@@ -31,7 +31,7 @@ _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than th
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
-_LARGEST_GAIN = 2.0**127
+_SMALLEST_GAIN, _LARGEST_GAIN = 2.0**-126, 2.0**127  # of a normal float32
 _LARGEST_DROP = 16  # of the threshold, between passes that find too few splits
 
 
@@ -119,15 +119,19 @@ class Grower:
         return float(gains[pending].max() * max(explored / self._max_splits, 1 / _LARGEST_DROP))
 
     def _explore(self, pending: Array, threshold: float) -> None:
+        threshold = max(threshold, _SMALLEST_GAIN)
         is_shared = self._nodes["owner"][pending] == NONE
         small = self._explore_shared(pending[is_shared], threshold)
         if len(small):
             self._owned.hand_over(self._nodes, small, self._shared)
         roots = np.concatenate([small, pending[~is_shared]])
         if len(roots):
+            inherited = self._nodes["histogram"][small]
             self._explore_owned(roots, threshold)
-        self._nodes["histogram"][roots] = NONE
-        self._shared.forget_histograms()
+            self._nodes["histogram"][roots] = NONE
+            self._shared.free(inherited)
+        if self._shared.is_crowded:
+            self._shared.release(self._nodes, np.arange(self._n_nodes))
 
     def _explore_shared(self, level: Array, threshold: float) -> Array:
         """Expand large nodes level by level, and return the small ones that this reaches."""
@@ -135,43 +139,54 @@ class Grower:
         budget = self._n_nodes + 2 * self._max_splits
         while len(level):
             self._reserve(2 * len(level))
-            nodes = self._nodes
-            is_small = self._is_small(nodes["n_rows"][level], nodes["n_rows"][small])
-            small, level = np.append(small, level[is_small]), level[~is_small]
-            level = level[np.argsort(-nodes["gain"][level], kind="stable")]
-            # What does not fit is left to a later pass.
-            needs = np.cumsum(1 + (nodes["histogram"][level] == NONE))
-            fits = (needs <= shared.room) & (np.arange(len(level)) < shared.capacity // 2)
-            fits &= self._n_nodes < budget
-            shared.release(nodes, level[~fits])
-            level = level[fits]
+            nodes, first = self._nodes, self._n_nodes
+            if (is_small := self._is_small(level, small)).any():
+                small, level = np.append(small, level[is_small]), level[~is_small]
+            if first >= budget or 2 * len(level) > shared.room:
+                level = self._those_that_fit(level, first < budget)
             if not len(level):
                 break
             if len(bare := level[nodes["histogram"][level] == NONE]):
                 shared.build(nodes, bare)
-            shared.split(nodes, level, self._n_nodes)
-            children = np.arange(self._n_nodes, self._n_nodes + 2 * len(level), dtype=np.int32)
-            self._n_nodes += len(children)
-            gains = nodes["gain"][children]
-            passes = (gains > 0) & (gains >= threshold)
-            shared.release(nodes, children[~passes])
+            shared.split(nodes, level, first)
+            self._n_nodes += 2 * len(level)
+            passes = nodes["gain"][first : self._n_nodes] >= threshold
+            children = np.arange(first, self._n_nodes, dtype=np.int32)
+            if shared.is_crowded:
+                shared.release(nodes, children[~passes])
             level = children[passes]
         return small
+
+    def _those_that_fit(self, level: Array, is_within_budget: bool) -> Array:
+        """The best nodes whose children's histograms have room. The rest wait for a later pass."""
+        nodes, shared = self._nodes, self._shared
+        level = level[np.argsort(-nodes["gain"][level], kind="stable")]
+        needs = np.cumsum(1 + (nodes["histogram"][level] == NONE))
+        fits = (needs <= shared.room) & (np.arange(len(level)) < shared.capacity // 2)
+        fits &= is_within_budget
+        shared.release(nodes, level[~fits])
+        return np.asarray(level[fits])
 
     def _additions(self, n_rows: Any) -> Any:
         return n_rows * (self._cells_per_row * max(1, self._lanes // 8))
 
-    def _is_small(self, n_rows: Array, earlier: Array) -> Array:
+    def _is_small(self, level: Array, earlier: Array) -> Array:
         """Whether moving these nodes' rows costs less than summing their subtrees' histograms.
 
-        `earlier` are the sizes of the nodes that are already to be moved.
+        The `earlier` nodes are already to be moved.
         """
-        n_splits = np.maximum(n_rows * (self._max_splits / self._n_rows), 1)
-        row_bytes = n_rows * (self._cells_per_row + 4 * self._lanes)
-        is_cheaper = row_bytes <= n_splits * self._histogram_bytes
+        n_rows, bytes_per_row = self._nodes["n_rows"][level], self._cells_per_row + 4 * self._lanes
+        # A node costs a histogram for each split, of which it gets its share, and at least one.
+        is_bushy = self._max_splits * self._histogram_bytes >= self._n_rows * bytes_per_row
+        is_cheaper: Array = n_rows <= (
+            math.inf if is_bushy else self._histogram_bytes / bytes_per_row
+        )
+        if not is_cheaper.any():
+            return is_cheaper
+        row_bytes = n_rows * bytes_per_row
         is_balanced = n_rows <= self._n_rows / (_SUBTREES_PER_THREAD * self._all_threads)
         if is_cheaper.all() and n_rows.max() <= self._n_rows / 2 and not is_balanced.all():
-            sizes = np.append(earlier, n_rows)
+            sizes = np.append(self._nodes["n_rows"][earlier], n_rows)
             loads = np.bincount(balance(sizes, self._all_threads), sizes)
             fair, busiest = sizes.sum() / self._all_threads, loads.max()
             is_balanced |= busiest <= _EVEN_ENOUGH * fair

@@ -9,6 +9,9 @@ score, and the other lanes are the sums that the score squares. A row's statisti
 Rows are added to one table with a place for every slot, which stays in the cache. It is then
 drained into a list, which leaves it zero again. Weights cannot cancel, so a child occupies only
 its parent's slots, and all work on a small node is in proportion to the node.
+
+Many packed statistics are better added to a table by class, of shape (lanes, slots), because the
+common classes' parts of it fit the first-level cache.
 """
 
 from typing import Any, NamedTuple
@@ -49,6 +52,10 @@ def add_statistic(table: Array, slot: Any, statistic: Any) -> None:
     raise NotImplementedError("only kernels call this")
 
 
+def _plus(sums: Vector, statistic: Any) -> Vector:
+    raise NotImplementedError("only kernels call this")
+
+
 def _complete(statistics: Array, sums: Vector) -> Vector:
     raise NotImplementedError("only kernels call this")
 
@@ -71,7 +78,21 @@ def _add_statistic(table: Any, slot: Any, statistic: Any) -> Any:
     def to_all_lanes(table: Any, slot: Any, statistic: Any) -> None:
         simd.store(table, slot, simd.load(table, slot) + statistic)
 
+    def by_class(table: Any, slot: Any, statistic: Any) -> None:
+        table[np.uint64(statistic & (2**CLASS_BITS - 1)), slot] += statistic >> CLASS_BITS
+
+    if table.ndim == 2:
+        return by_class
     return to_one_lane if statistic == types.int64 else to_all_lanes
+
+
+@extending.overload(_plus, **_INLINE)  # type: ignore[untyped-decorator]
+def _plus_statistic(sums: Any, statistic: Any) -> Any:
+    def in_one_lane(sums: Any, statistic: Any) -> Any:
+        lane = statistic & (2**CLASS_BITS - 1)
+        return simd.where_lane_is(lane, sums + (statistic >> CLASS_BITS), sums)
+
+    return in_one_lane if statistic == types.int64 else lambda sums, statistic: sums + statistic
 
 
 @extending.overload(_complete, **_INLINE)  # type: ignore[untyped-decorator]
@@ -91,22 +112,41 @@ def prefetch_row(dense: Array, statistics: Array, members: Array, position: int)
 
 @subroutine
 def accumulate(
-    layout: Layout, rows: Rows, statistics: Array, members: Array, table: Array, touched: Array
+    layout: Layout,
+    rows: Rows,
+    statistics: Array,
+    members: Array,
+    table: Array,
+    target: Array,
+    touched: Array,
 ) -> None:
-    """Add the rows `members` to the table, and mark the sparse slots that they touch."""
+    """Add the rows `members` to `target`, and mark the sparse slots that they touch.
+
+    `target` is the table, or a table by class. Their total goes to the table in either case.
+    """
     column_slots, dense = layout.column_slots, rows.dense
+    total = simd.load(table, TOTAL_SLOT)
     for position in range(len(members)):
         prefetch_row(dense, statistics, members, position)
         row = members[position]
         statistic = read_statistic(statistics, row)
-        add_statistic(table, TOTAL_SLOT, statistic)
+        total = _plus(total, statistic)
         for column in range(len(column_slots)):
             # A 32-bit sum takes one shift to become an address, and a 64-bit one takes two.
-            add_statistic(table, np.uint32(column_slots[column] + dense[row, column]), statistic)
+            add_statistic(target, np.uint32(column_slots[column] + dense[row, column]), statistic)
         if len(rows.starts):
             for i in range(np.uint64(rows.starts[row]), np.uint64(rows.starts[row + 1])):
-                add_statistic(table, rows.slots[i], statistic)
+                add_statistic(target, rows.slots[i], statistic)
                 touched[rows.slots[i]] = True
+    simd.store(table, TOTAL_SLOT, total)
+
+
+@inline
+def move_to_table(by_class: Array, table: Array) -> None:
+    for slot in range(by_class.shape[1]):
+        for lane in range(len(by_class)):
+            table[slot].lanes[lane] += by_class[lane, slot]
+            by_class[lane, slot] = 0
 
 
 @subroutine

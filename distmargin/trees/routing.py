@@ -63,23 +63,26 @@ def partition(
     """Move the members that go left to the front, keeping their order. Returns how many do."""
     fill_sides(feature, split, categories, sides)
     column = np.uint64(feature.column)
-    n_left = np.uint64(0)
+    counts = np.uint64(0), np.uint64(0)
     if feature.column == SPARSE:
-        for i in range(np.uint64(len(members))):
-            n_left = _place(members, spare, i, n_left, sides[listed_bin(rows, members[i], feature)])
+        for row in members:
+            counts = _place(members, spare, row, counts, sides[listed_bin(rows, row, feature)])
     elif len(rows.by_column):
         for i in range(np.uint64(len(members))):
-            n_left = _place(members, spare, i, n_left, sides[rows.by_column[column, members[i]]])
+            row = members[i]
+            counts = _place(members, spare, row, counts, sides[rows.by_column[column, row]])
     else:
         for i in range(np.uint64(len(members))):
-            n_left = _place(members, spare, i, n_left, sides[rows.dense[members[i], column]])
-    for i in range(np.uint64(len(members)) - n_left):
+            row = members[i]
+            counts = _place(members, spare, row, counts, sides[rows.dense[row, column]])
+    n_left, n_right = counts
+    for i in range(n_right):
         members[n_left + i] = spare[i]
     return int(np.int64(n_left))
 
 
 @inline
-def _place(members: Array, spare: Array, i: Any, n_left: Any, goes_left: Any) -> Any:
-    row = members[i]
-    members[n_left], spare[i - n_left] = row, row
-    return n_left + np.uint64(goes_left)
+def _place(members: Array, spare: Array, row: Any, counts: Any, goes_left: Any) -> Any:
+    n_left, n_right = counts
+    members[n_left], spare[n_right] = row, row
+    return n_left + np.uint64(goes_left), n_right + (np.uint64(goes_left) ^ np.uint64(1))

@@ -50,11 +50,12 @@ def grow_subtrees(
     stack: Lists,
     waiting: Array,
 ) -> None:
-    """Split each root, and every descendant whose gain reaches the threshold.
+    """Split each root, and every descendant whose gain reaches the threshold, which is positive.
 
     Threads draw roots and new nodes from `counters`. When `nodes` or the stack is full, a node is
     simply left unexpanded: the selection asks for it again if it matters.
     """
+    table = scratch.table
     while True:
         ticket = simd.fetch_add(counters, NEXT_ROOT, 1)
         if ticket >= len(roots):
@@ -62,9 +63,9 @@ def grow_subtrees(
         root = nodes[roots[ticket]]
         if root.histogram == NONE:
             members = order[root.start : root.start + root.n_rows]
-            accumulate(layout, rows, statistics, members, scratch.table, scratch.touched)
+            accumulate(layout, rows, statistics, members, table, table, scratch.touched)
             root.histogram_size = list_touched(layout, scratch.touched, stack.slots)
-            drain(statistics, scratch.table, stack.slots[: root.histogram_size], stack.sums)
+            drain(statistics, table, stack.slots[: root.histogram_size], stack.sums)
         else:
             _copy(inherited, root.histogram, root.histogram_size, stack)
         root.histogram = 0
@@ -90,15 +91,15 @@ def grow_subtrees(
             side = 2 * n_left > node.n_rows
             small, large = nodes[left + side], nodes[left + 1 - side]
             members = order[small.start : small.start + small.n_rows]
-            accumulate(layout, rows, statistics, members, scratch.table, scratch.touched)
+            accumulate(layout, rows, statistics, members, table, table, scratch.touched)
             small.histogram, large.histogram = base + size, base
             small.histogram_size, large.histogram_size = drain_and_subtract(
-                statistics, scratch.table, stack, base, size, small.histogram
+                statistics, table, stack, base, size, small.histogram
             )
             for index in (left + 1 - side, left + side):
                 child = nodes[index]
                 find_split(layout, rules, stack, child, scratch)
-                if child.gain > 0 and child.gain >= threshold:
+                if child.gain >= threshold:
                     waiting[n_waiting] = index
                     n_waiting += 1
                 else:
