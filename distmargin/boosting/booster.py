@@ -97,6 +97,11 @@ class Booster(ABC):
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
         """What `max_leaf_nodes="auto"` comes to."""
 
+    @staticmethod
+    def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:
+        """Whether that size shows so rich a signal that holding rows out would only lose accuracy."""
+        return False
+
     def begin_round(self, number: int) -> None:
         self._round = number
         if self.draws_rows:

@@ -12,6 +12,10 @@ from distmargin.compute.exact import bucket_sums, power_of_two_above, round_buck
 from distmargin.compute.kernel import kernel
 from distmargin.trees.forest import Tree
 
+_FEWEST_LEAVES, _USUAL_LEAVES = 8, 64
+_WEAK_SIGNALS = 0.1, 0.18
+_PLENTY_OF_ROWS = 100_000
+
 _MAX_STEP = 2.0
 _PERFECT_LOSS = 1e-7  # float32 scores resolve no less
 
@@ -29,7 +33,13 @@ class MarginBoost(Booster):
 
     @staticmethod
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
-        return max(pilot.best_size // 3, 64)
+        # Many trees average away noise that ruins one, unless nearly all that a tree finds is noise.
+        floor = np.interp(pilot.signal, _WEAK_SIGNALS, (_FEWEST_LEAVES, _USUAL_LEAVES))
+        return max(pilot.best_size // 3, round(float(floor)))
+
+    @staticmethod
+    def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:
+        return automatic_leaves > _USUAL_LEAVES and n_rows < _PLENTY_OF_ROWS
 
     @property
     def lanes(self) -> int:

@@ -165,6 +165,10 @@ def _boost(
     max_leaves = _max_leaves(start, dataset, collective, threads)
     yield Setup(dataset.schema, dataset.bins, max_leaves)
 
+    is_automatic = settings.early_stopping == settings.max_leaf_nodes == "auto"
+    needs_every_row = start.algorithm.needs_every_row(max_leaves, dataset.identity.n_copies)
+    if is_automatic and needs_every_row and dataset.validation is None:
+        dataset = replace(dataset, stops_early=False)
     dataset = dataset.with_validation_split(settings)
     booster = start.algorithm(dataset, settings, max_leaves, collective, threads)
     held_out = dataset.validation

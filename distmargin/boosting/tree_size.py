@@ -29,6 +29,7 @@ _MAX_PILOT_SUMS = 2**21  # leaves times classes
 class Pilot(NamedTuple):
     full_size: int  # the leaves that fit its rows, up to a cap
     best_size: int  # with the lowest held-out Brier score: a handful on noise
+    signal: float  # the share of the full tree's improvement that holds on held-out rows
 
 
 def grow_pilot(
@@ -66,9 +67,12 @@ def grow_pilot(
     _sum_upwards(children, totals.reshape(len(totals), -1))
     grown, held = totals[:, 0], totals[:, 1]
     shares = grown / np.maximum(grown.sum(axis=1, keepdims=True), 1)
-    risks = (shares * (shares * held.sum(axis=1, keepdims=True) - 2 * held)).sum(axis=1)
-    changes = risks[children].sum(axis=1) - risks[: n_leaves - 1]
-    return Pilot(n_leaves, int(np.argmin(np.cumsum(np.append(0, changes)))) + 1)
+    # If each node answered with a class drawn by its shares: the hits it expects, and those it gets.
+    claimed, hits = (shares**2).sum(axis=1) * held.sum(axis=1), (shares * held).sum(axis=1)
+    claims, gains = (each[children].sum(axis=1) - each[: n_leaves - 1] for each in (claimed, hits))
+    brier_scores = np.cumsum(np.append(0, claims - 2 * gains))
+    signal = gains.sum() / claims.sum() if claims.sum() > 0 else 1.0
+    return Pilot(n_leaves, int(np.argmin(brier_scores)) + 1, float(np.clip(signal, 0, 1)))
 
 
 @kernel
