@@ -20,7 +20,7 @@ from distmargin._storage import replacing
 from distmargin._types import Array
 from distmargin._version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -66,6 +66,10 @@ class ModelFile:
             text = _read_rest(member)
         require(_nesting(text) <= _MAX_NESTING, "its header is nested too deeply")
         self.header: dict[str, Any] = json.loads(text.decode())
+
+    @property
+    def version(self) -> int:
+        return int(self.header["format_version"])
 
     def array(self, name: str, dtype: DTypeLike, *shape: int | None) -> Array:
         """A checked array; None in `shape` allows any length."""

@@ -30,7 +30,7 @@ from distmargin.estimators import base
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 X, Y = numbers()
-FORMAT_1 = Path(__file__).parent / "models" / "v1" / "checkpoint"
+RELEASED = sorted((Path(__file__).parent / "models").glob("v*/checkpoint"))
 
 
 @pytest.fixture
@@ -284,11 +284,12 @@ def grid():
     return frame, (steps % 9 + steps % 7 + steps // 40) // 6
 
 
-def test_a_checkpoint_of_format_1_resumes(path):
+@pytest.mark.parametrize("folder", RELEASED, ids=lambda folder: folder.parent.name)
+def test_a_checkpoint_of_each_format_resumes(path, folder):
     seen = []
-    shutil.copy(FORMAT_1 / "booster.ckpt", path)
+    shutil.copy(folder / "booster.ckpt", path)
     model = small(n_estimators=4, checkpoint=path, callbacks=[seen.append]).fit(*grid())
     assert [each.round for each in seen] == [3, 4]
     assert model.history_["round"].tolist() == [1, 2, 3, 4]
-    expected = json.loads((FORMAT_1 / "predictions.json").read_text())
+    expected = json.loads((folder / "predictions.json").read_text())
     np.testing.assert_allclose(model.decision_function(grid()[0][:6]), expected, atol=1e-5)

@@ -60,10 +60,12 @@ def test_a_model_without_splits_round_trips(booster, tmp_path):
 
 
 @pytest.mark.parametrize("path", RELEASED, ids=lambda path: f"{path.parts[-3]}-{path.stem}")
-def test_released_files_keep_their_predictions(path):
+def test_released_files_keep_their_predictions(path, tmp_path):
     expected = json.loads((path.parent / "predictions.json").read_text())
     rows, model = pd.DataFrame(expected["rows"]), load(path)
-    np.testing.assert_allclose(model.predict_proba(rows), expected[path.stem], rtol=1e-9)
+    model.save(tmp_path / "again.dmm")
+    for each in (model, load(tmp_path / "again.dmm")):
+        np.testing.assert_allclose(each.predict_proba(rows), expected[path.stem], rtol=1e-9)
 
 
 def test_every_booster_has_a_released_file():
@@ -88,15 +90,16 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path):
 @pytest.mark.parametrize(
     ("member", "change"),
     [
-        ("split_feature.npy", lambda a: a + np.int32(1000)),
-        ("split_feature.npy", lambda a: -a - np.int32(1)),
-        ("split_children.npy", lambda a: a * np.int32(0)),
-        ("split_children.npy", lambda a: a - np.int32(1000) * (a < 0)),
+        ("split_feature.npy", lambda a: a + np.uint8(100)),
+        ("split_feature.npy", lambda a: ~a),
+        ("split_place.npy", lambda a: a * np.uint8(0)),
+        ("split_place.npy", lambda a: a + np.uint8(1)),
+        ("split_place.npy", lambda a: np.minimum(a, np.uint8(1))),
         ("split_threshold.npy", lambda a: a | np.uint8(255)),
         ("split_categories.npy", lambda a: a[1:]),
         ("leaf_classes.npy", lambda a: a + np.int16(1)),
-        ("leaf_values.npy", lambda a: a[1:]),
-        ("leaf_values.npy", lambda a: a * np.float32("nan")),
+        ("leaf_values.npy", lambda a: a[:, 1:]),
+        ("leaf_values.npy", lambda a: a | np.uint8(255)),
         ("leaf_values.npy", lambda a: a.astype(object)),
         ("tree_starts.npy", lambda a: a[::-1]),
         ("round_starts.npy", lambda a: a * 2),
@@ -109,6 +112,21 @@ def test_a_failed_save_leaves_the_old_file(saved, tmp_path):
 def test_an_altered_file_is_refused(saved, tmp_path, member, change):
     with pytest.raises(ValueError, match="is damaged"):
         load(rewrite(saved, tmp_path / "altered.dmm", member, change))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda a: a * np.int32(0),
+        lambda a: a - np.int32(1000) * (a < 0),
+        lambda a: a + np.int32(1000) * (a > 0),
+        lambda a: np.minimum(a, np.int32(1)),
+    ],
+)
+def test_altered_children_in_format_1_are_refused(tmp_path, change):
+    old = Path(__file__).parent / "models" / "v1" / "boosters" / "marginboost.dmm"
+    with pytest.raises(ValueError, match="is damaged"):
+        load(rewrite(old, tmp_path / "altered.dmm", "split_children.npy", change))
 
 
 def test_a_truncated_file_is_refused(saved, tmp_path):

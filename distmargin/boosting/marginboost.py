@@ -17,6 +17,7 @@ _WEAK_SIGNALS = 0.1, 0.18
 _PLENTY_OF_ROWS = 100_000
 
 _MAX_STEP = 2.0
+_STEP_BITS = 22  # below a tree's largest step
 _PERFECT_LOSS = 1e-7  # float32 scores resolve no less
 
 # A statistic is a 23-bit gradient times a 7-bit weight, so it fits int32, and whole-number weights
@@ -69,6 +70,9 @@ class MarginBoost(Booster):
         units = unit, unit / 2 if self._loss == relative.EXPONENTIAL else unit
         rate = float(self.settings.learning_rate)
         _newton_steps(self._sum_leaves(len(steps)), *units, rate, self.l2, steps)
+        # Finer digits would be lost in float32 scores, and they would fill a fifth of the file.
+        grid = max(power_of_two_above(float(np.abs(steps).max())) - _STEP_BITS, -126)
+        steps = np.rint(steps * np.float32(2.0**-grid)) * np.float32(2.0**grid)
         tree = Tree(shape, steps, np.zeros(len(steps), np.int16))
         self.add(tree)
         return [tree]

@@ -27,6 +27,7 @@ from distmargin.engines.base import Program
 from distmargin.model_file import ModelFile, require
 from distmargin.trees.binning import Bins
 from distmargin.trees.forest import Forest, Tree
+from distmargin.trees.stored import forest_arrays, read_forest
 
 # Replayed trees give the very same loss, except on another type of CPU.
 _REPLAY_TOLERANCE = 1e-6
@@ -106,7 +107,7 @@ class Ensemble:
             "ending": self.ending and [self.ending.reason, self.ending.warnings],
         }
         return saved, {
-            **Forest.of(trees, bins, len(schema.classes)).to_arrays(),
+            **forest_arrays(Forest.of(trees, bins, len(schema.classes))),
             "round_starts": np.cumsum([0, *map(len, self.rounds)]),
             "split_gains": np.concatenate([np.empty(0), *(tree.shape.gains for tree in trees)]),
         }
@@ -138,7 +139,7 @@ class Ensemble:
 
 def read_rounds(file: ModelFile, schema: Schema, algorithm: type[Booster]) -> tuple[Forest, Array]:
     """A file's checked trees, and the tree at which each round starts."""
-    forest = Forest.from_file(file, schema, algorithm.has_vector_leaves)
+    forest = read_forest(file, schema, algorithm.has_vector_leaves)
     starts = file.array("round_starts", np.int64, None)
     covers = starts[0] == 0 and starts[-1] == len(forest.starts) - 1
     require(covers and (starts[1:] >= starts[:-1]).all(), "the rounds overlap")

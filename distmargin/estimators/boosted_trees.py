@@ -28,6 +28,7 @@ from distmargin.estimators.predictor import Labels, Scorer
 from distmargin.model_file import ModelFile, PathLike, require
 from distmargin.trees.binning import MAX_BINS
 from distmargin.trees.forest import Forest
+from distmargin.trees.stored import forest_arrays
 
 SHARED_DOCUMENTATION = """
     Parameters
@@ -254,7 +255,11 @@ class BoostedTrees(BaseClassifier):
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         return (
             {"stop_reason": self.stop_reason_, "max_leaf_nodes": self.max_leaf_nodes_},
-            {**self._forest.to_arrays(), "round_starts": self._round_starts, "gains": self._gains},
+            {
+                **forest_arrays(self._forest),
+                "round_starts": self._round_starts,
+                "gains": self._gains,
+            },
         )
 
     def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:

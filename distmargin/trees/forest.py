@@ -1,4 +1,4 @@
-"""Fitted trees, their predictions and their saved form."""
+"""Fitted trees and their predictions."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -10,11 +10,9 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute.threads import Threads
-from distmargin.data.schema import Schema
 from distmargin.data.table import SparseTable, Table
-from distmargin.model_file import ModelFile, require
 from distmargin.trees import routing, walking
-from distmargin.trees.binning import MAX_BINS, Bins
+from distmargin.trees.binning import Bins
 from distmargin.trees.layout import Layout, plain_layout
 from distmargin.trees.rows import Rows, bin_rows, block
 
@@ -140,55 +138,3 @@ class Forest:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
-
-    def to_arrays(self) -> dict[str, Array]:
-        return {
-            "bin_edges": self.bins.edges,
-            "bin_starts": self.bins.starts,
-            "tree_starts": self.starts,
-            **{f"split_{field}": self.splits[field] for field in routing.SPLIT.names or ()},
-            "split_categories": self.categories,
-            "leaf_values": self.values,
-            "leaf_classes": self.classes,
-        }
-
-    @classmethod
-    def from_file(cls, file: ModelFile, schema: Schema, vector_leaves: bool) -> "Forest":
-        """Read and check every index, because kernels do not."""
-        n_classes, bins = len(schema.classes), _read_bins(file, schema)
-        starts = file.array("tree_starts", np.int64, None)
-        sizes = np.diff(starts)
-        require(starts[0] == 0 and starts.min() >= 0 and (sizes >= 0).all(), "the trees overlap")
-        n_splits, n_leaves = int(starts[-1]), int(starts[-1]) + len(sizes)
-        features = file.array("split_feature", np.int32, n_splits)
-        require(((features >= 0) & (features < schema.n_features)).all(), "a feature is unknown")
-        splits = np.zeros(n_splits, routing.SPLIT)
-        splits["feature"] = features
-        splits["children"] = children = file.array("split_children", np.int32, n_splits, 2)
-        splits["threshold"] = file.array("split_threshold", np.uint8, n_splits)
-        splits["missing_left"] = file.array("split_missing_left", np.bool_, n_splits).view("u1") > 0
-        require((splits["threshold"] <= np.diff(bins.starts)[features]).all(), "a bin is unknown")
-        size = np.repeat(sizes, sizes)[:, None]
-        own = (np.arange(n_splits) - np.repeat(starts[:-1], sizes))[:, None]
-        leads_on = np.where(children < 0, ~children <= size, (own < children) & (children < size))
-        require(leads_on.all(), "a split leads out of its tree")
-        later = (children + np.repeat(starts[:-1], sizes)[:, None])[children >= 0]
-        parents = np.bincount(np.append(later, starts[:-1][sizes > 0]), minlength=n_splits)
-        require((parents == 1).all(), "a split has no parent, or two")
-
-        n_sets = int(bins.categorical[features].sum())
-        dtype, width = (np.float32, n_classes) if vector_leaves and n_leaves else (np.float64, 1)
-        values = file.array("leaf_values", dtype, n_leaves, width)
-        classes = file.array("leaf_classes", np.int16, n_leaves)
-        require(np.isfinite(values).all(), "a leaf value is not finite")
-        require(((classes >= 0) & (classes <= n_classes - width)).all(), "a class is unknown")
-        categories = file.array("split_categories", np.uint64, n_sets, 4)
-        return cls(bins, n_classes, starts, splits, categories, values, classes)
-
-
-def _read_bins(file: ModelFile, schema: Schema) -> Bins:
-    starts = file.array("bin_starts", np.int64, schema.n_features + 1)
-    counts = np.diff(starts)
-    require(starts[0] == 0 and ((counts >= 0) & (counts < MAX_BINS)).all(), "the bins overlap")
-    categorical = np.isin(np.arange(schema.n_features), list(schema.categories))
-    return Bins(file.array("bin_edges", np.float64, int(starts[-1])), starts, categorical)
