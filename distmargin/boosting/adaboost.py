@@ -66,7 +66,7 @@ class _VotingBooster(OwnMarginBooster):
     def _error(self, sums: Array, votes: Array) -> float:
         total = int(sums.sum())
         wrong = total - int(sums[np.arange(len(votes)), votes].sum())
-        # The leaves' sums give it without a pass, if they hold every row and their rounding is lost.
+        # The leaves' sums give it without a pass, if they hold every row and resolve it finely.
         if not self.draws_rows and wrong >= self.n_rows * _ENOUGH_STEPS:
             return wrong / total
         (wrong_weight,) = self.sums((self.data.weights, self._slopes_where_wrong(votes)))

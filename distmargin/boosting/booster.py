@@ -99,7 +99,7 @@ class Booster(ABC):
 
     @staticmethod
     def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:
-        """Whether that size shows so rich a signal that holding rows out would only lose accuracy."""
+        """Whether that size shows so rich a signal that a validation split would only harm."""
         return False
 
     def begin_round(self, number: int) -> None:

@@ -1,5 +1,7 @@
 """MarginBoost: one tree a round, whose leaves move every score by a diagonal Newton step."""
 
+from typing import Any
+
 import numpy as np
 
 from distmargin import _relative_losses as relative
@@ -34,7 +36,7 @@ class MarginBoost(Booster):
 
     @staticmethod
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
-        # Many trees average away noise that ruins one, unless nearly all that a tree finds is noise.
+        # Many trees average away the noise that ruins one, unless a tree finds little else.
         floor = np.interp(pilot.signal, _WEAK_SIGNALS, (_FEWEST_LEAVES, _USUAL_LEAVES))
         return max(pilot.best_size // 3, round(float(floor)))
 
@@ -101,7 +103,8 @@ class MarginBoost(Booster):
         parts = self.threads.over_rows(measure, len(self.leaves), cost=self.lanes // 2)
         self._steps = self._steps[:0]
         peaks, *counts = zip(*parts, strict=True)
-        peak, (masses, buckets) = self.collective.max_and_sums(max(peaks), *map(sum, counts))
+        sums = [np.sum(each, axis=0) for each in counts]
+        peak, (masses, buckets) = self.collective.max_and_sums(max(peaks), *sums)
         self._level = level_for(masses, self.settings.subsample) if self.draws_rows else 0.0
         # The pass needs a scale that only its own result decides. The last one usually serves.
         needed = power_of_two_above(max(peak, self._level))
@@ -173,7 +176,8 @@ def _step_and_differentiate(
     # Histograms need every row's last lane to be positive.
     least = simd.with_last(simd.zero(scores) - np.inf, np.float32(1))
     for row in range(len(labels)):
-        label, own_scores = np.uint32(labels[row]), simd.load(scores, row)
+        label: Any = np.uint32(labels[row])
+        own_scores = simd.load(scores, row)
         own_score = scores[row].lanes[label]
         if len(steps):
             leaf = np.uint32(leaves[row])

@@ -67,7 +67,7 @@ def grow_pilot(
     _sum_upwards(children, totals.reshape(len(totals), -1))
     grown, held = totals[:, 0], totals[:, 1]
     shares = grown / np.maximum(grown.sum(axis=1, keepdims=True), 1)
-    # If each node answered with a class drawn by its shares: the hits it expects, and those it gets.
+    # Were a node to answer with a class drawn by its shares: the hits it expects, and gets.
     claimed, hits = (shares**2).sum(axis=1) * held.sum(axis=1), (shares * held).sum(axis=1)
     claims, gains = (each[children].sum(axis=1) - each[: n_leaves - 1] for each in (claimed, hits))
     brier_scores = np.cumsum(np.append(0, claims - 2 * gains))

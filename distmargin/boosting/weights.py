@@ -49,7 +49,7 @@ class RowWeights:
             return _largest_product(*factors), bucket_sums(*factors)
 
         peaks, buckets = zip(*booster.threads.over_rows(weigh, len(weights), cost=8), strict=True)
-        self._peak, (total,) = booster.collective.max_and_sums(max(peaks), sum(buckets))
+        self._peak, (total,) = booster.collective.max_and_sums(max(peaks), np.sum(buckets, axis=0))
         self.total = round_buckets(total)
 
     def quantize(self, headroom: int = 1, classes: Array | None = None) -> float:

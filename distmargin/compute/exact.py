@@ -77,7 +77,7 @@ def _add_products(weights: Array, values: Array, products: Array, buckets: Array
         for i in range(len(factors)):
             products[i] = factors[i] * others[i]
             largest = max(largest, np.float64(abs(products[i])).view(np.int64))
-        if not _add_together(products[: len(factors)], (largest >> 52) - 1023, buckets):
+        if not _add_together(products[: len(factors)], int(largest >> 52) - 1023, buckets):
             for i in range(len(factors)):
                 _add_term(products[i], buckets[i % _COPIES])
 
@@ -88,7 +88,7 @@ def _add_together(terms: Array, exponent: int, buckets: Array) -> bool:
     if not -900 < exponent < _WORD_BITS or len(terms) < 4:
         return False
     scale = np.int64((_WORD_BITS - 1 - exponent + 1023) << 52).view(np.float64)
-    high, low, is_exact = 0, 0, True
+    high, low, is_exact = np.int64(0), np.int64(0), True
     for i in range(len(terms)):
         whole = np.rint(terms[i] * scale)
         rest = (terms[i] * scale - whole) * 2.0**_WORD_BITS
@@ -97,8 +97,8 @@ def _add_together(terms: Array, exponent: int, buckets: Array) -> bool:
         is_exact &= rest == np.rint(rest)
     if is_exact:
         for word, step in ((high, 1 / scale), (low, 2.0**-_WORD_BITS / scale)):
-            _add_term((word >> _LIMB_BITS << _LIMB_BITS) * step, buckets[0])
-            _add_term((word & (2**_LIMB_BITS - 1)) * step, buckets[1])
+            _add_term(float(word >> _LIMB_BITS << _LIMB_BITS) * step, buckets[0])
+            _add_term(float(word & (2**_LIMB_BITS - 1)) * step, buckets[1])
     return is_exact
 
 

@@ -103,9 +103,7 @@ class _MarginVectors:
     forest: Forest
 
     def scores(self, table: Table, threads: Threads) -> Array:
-        scores = self.forest.scores(table, threads)
-        scores -= scores.mean(axis=1, keepdims=True)
-        return scores
+        return self.forest.margins(table, threads)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)

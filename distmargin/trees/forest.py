@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.compute.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.table import SparseTable, Table
 from distmargin.trees import routing, walking
@@ -96,6 +97,12 @@ class Forest:
     def scores(self, table: Table, threads: Threads) -> Array:
         return next(self.staged_scores(table, [len(self.starts) - 1], threads))
 
+    def margins(self, table: Table, threads: Threads) -> Array:
+        """The scores, less each row's mean."""
+        scores = self.scores(table, threads)
+        threads.over_rows(lambda a, b: _centre(scores[a:b]), len(scores))
+        return scores
+
     def staged_scores(self, table: Table, ends: Sequence[int], threads: Threads) -> Iterator[Array]:
         """Yield one array, again and again, holding the scores of the trees before each end."""
         layout, paths = self._on_sparse if isinstance(table, SparseTable) else self._on_dense
@@ -138,3 +145,13 @@ class Forest:
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if not name.startswith("_")}
+
+
+@kernel
+def _centre(scores: Array) -> None:
+    for row in range(len(scores)):
+        total = 0.0
+        for c in range(scores.shape[1]):
+            total += scores[row, c]
+        for c in range(scores.shape[1]):
+            scores[row, c] -= total / scores.shape[1]

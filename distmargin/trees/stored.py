@@ -70,7 +70,8 @@ def _read_planes(file: ModelFile, name: str, dtype: Any, *shape: int) -> Array:
     if file.version == 1:
         return file.array(name, dtype, *shape)
     planes = file.array(name, np.uint8, np.dtype(dtype).itemsize, *shape)
-    return np.ascontiguousarray(np.moveaxis(planes, 0, -1)).view(dtype).reshape(shape)
+    numbers: Array = np.ascontiguousarray(np.moveaxis(planes, 0, -1)).view(dtype)
+    return numbers.reshape(shape)
 
 
 def _firsts(starts: Array) -> Array:
@@ -96,7 +97,7 @@ def _children(places: Array, starts: Array) -> Array:
     children[(2 * firsts + places - 1)[own > 0]] = own[own > 0]
     is_leaf = children < 0
     require(np.count_nonzero(~is_leaf) == np.count_nonzero(own), "two splits share a place")
-    earlier = np.cumsum(is_leaf) - is_leaf
+    earlier: Array = np.cumsum(is_leaf) - is_leaf
     children[is_leaf] = ~(earlier - np.repeat(earlier[2 * firsts], 2))[is_leaf]
     return children.reshape(-1, 2)
 
