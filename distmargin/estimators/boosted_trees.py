@@ -178,8 +178,8 @@ class BoostedTrees(BaseClassifier):
         schema, bins, self.max_leaf_nodes_ = ensemble.setup
         trees = [tree for trees in ensemble.rounds for tree in trees]
         gains = self._gains.copy() if continues else np.zeros(schema.n_features)
-        for tree in trees:
-            np.add.at(gains, tree.shape.splits["feature"], tree.shape.gains)
+        for tree in trees:  # NumPy's quick loop wants whole words
+            np.add.at(gains, tree.shape.splits["feature"].astype(np.intp), tree.shape.gains)
         if continues:
             history = pd.concat([self.history_[:n_earlier], history], ignore_index=True)
         self._adopt(schema, history.infer_objects())
