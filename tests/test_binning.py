@@ -126,3 +126,18 @@ def test_a_copied_table_reads_its_own_columns():
     twin = copy.deepcopy(ColumnTable([column]))
     column[:] = 7
     assert twin.entries(0, 3).values.tolist() == [1, 2, 3]
+
+
+@given(
+    st.integers(0, 10**6),
+    st.integers(0, 1500),
+    st.integers(-1074, 900) | st.integers(-60, 60),
+    st.integers(0, 80),
+)
+def test_exact_sums_of_like_sizes_round_once(seed, count, exponent, spread):
+    rng = np.random.default_rng(seed)
+    values = np.ldexp(rng.normal(size=count), exponent + rng.integers(0, spread + 1, count))
+    values = np.append(values, -values[: count // 2 : 2])
+    assert ExactSums(Collective.alone(), Threads())((np.ones(len(values)), values)) == [
+        math.fsum(values)
+    ]

@@ -164,6 +164,34 @@ def test_automatic_size_follows_the_signal():
         for y in (rings, np.random.default_rng(1).permutation(rings))
     )
     assert clean > 3 * noise
+    assert noise == 8
+
+
+def test_rich_data_of_middling_size_trains_on_every_row():
+    X = np.random.default_rng(0).random((20_000, 2))
+    rings = (np.hypot(*X.T) * 20).astype(int) % 3
+
+    def validates(y, eval_set=None, **options):
+        model = MarginBoostClassifier(n_estimators=2, **options).fit(X, y, eval_set=eval_set)
+        return "validation_error" in model.history_
+
+    assert not validates(rings)
+    assert validates(np.random.default_rng(1).permutation(rings))
+    assert validates(rings, early_stopping=True)
+    assert validates(rings, max_leaf_nodes=500)
+    assert validates(rings, eval_set=(X, rings))
+
+
+@pytest.mark.parametrize("loss", ["exponential", "logit"])
+def test_a_warm_start_repeats_the_changes_of_the_gradients_scale(loss):
+    X = np.random.default_rng(0).random((3000, 2))
+    y = (np.hypot(*X.T) * 4).astype(int) % 3
+    options = {"loss": loss, "learning_rate": 0.5, "subsample": 0.3, "warm_start": True}
+    whole, stepped = (MarginBoostClassifier(n_estimators=24, **options) for _ in range(2))
+    for n_rounds in range(3, 25, 3):
+        stepped.set_params(n_estimators=n_rounds).fit(X, y)
+    assert np.array_equal(stepped.decision_function(X), whole.fit(X, y).decision_function(X))
+    assert whole.history_.train_loss.iloc[-1] < whole.history_.train_loss.iloc[0] / 30
 
 
 @each_booster

@@ -79,6 +79,13 @@ def test_differently_chunked_arrays_are_realigned(on_cluster, request):
         fit(da.from_array(X, chunks=(70, 5)), da.from_array(Y[1:], chunks=50))
 
 
+def test_equally_many_chunks_of_other_sizes_are_realigned(client):
+    rows, labels = da.from_array(X, chunks=((100, 200), -1)), da.from_array(Y, chunks=((200, 100),))
+    assert np.array_equal(fit(rows, labels).predict_proba(X), fit(X, Y).predict_proba(X))
+    with pytest.raises(ValueError, match="300 rows but y has 299"):
+        fit(rows, labels[1:])
+
+
 def test_a_data_error_on_a_worker_reaches_the_caller(client):
     frame = FRAME.assign(label=FRAME.label.where(np.arange(600) != 599))
     with pytest.raises(ValueError, match="y is missing"):

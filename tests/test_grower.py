@@ -142,6 +142,19 @@ def test_class_weights_give_the_gini_tree():
     assert_same_tree(grow(X, (weights << CLASS_BITS) | y, Limits(40), ranks=2), expected)
 
 
+@pytest.mark.parametrize(("ranks", "threads", "few"), [(1, 2, 0), (2, 1, 0), (2, 2, 2**21)])
+@pytest.mark.usefixtures("nothing_is_small")
+def test_many_rows_in_few_bins_give_the_gini_tree(ranks, threads, few, monkeypatch):
+    # These are summed by class. Without `few`, ranks poll their rows for the smaller child.
+    monkeypatch.setattr(shared, "_FEW_PACKED", 0)
+    monkeypatch.setattr(shared, "_FEW_ADDITIONS", few)
+    rng = np.random.default_rng(1)
+    X, y, weights = table(rng, 6000), rng.integers(0, 3, 6000), rng.integers(1, 10**6, 6000)
+    expected = naive.grow(X, np.eye(3)[y] * weights[:, None], weights.astype(float), 6)
+    ours = grow(X, (weights << CLASS_BITS) | y, Limits(6), ranks=ranks, threads=threads)
+    assert_same_tree(ours, expected)
+
+
 def test_one_output_gets_the_best_of_all_category_subsets():
     rng = np.random.default_rng(2)
     X = rng.choice([0, 1, 2, 3, 4, 5, np.nan], (300, 3))
