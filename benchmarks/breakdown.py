@@ -36,16 +36,11 @@ _SAMPLES_PER_SECOND = 2000
 _LARGEST_FUNCTION = 2**16  # bytes of machine code
 # By a part of the compiled function's name. Those inlined into a caller count as that caller.
 _STAGES = {
-    "Histograms": ("accumulate", "drain", "subtract", "_sum_stripe", "grow_subtrees", "_adopt"),
-    "Splits": ("find_split", "_best_first"),
-    "Partitioning, copying rows": (
-        "partition",
-        "_gather",
-        "_order_by_node",
-        "_label",
-        "_scatter",
-    ),
-    "Gradients and leaf values": ("_step_and_differentiate", "_sum_derivatives", "_add_products"),
+    "Histograms": ("accumulate", "drain", "subtract", "sum_stripe", "grow_subtrees", "adopt"),
+    "Splits": ("find_split", "_best_first", "finish_level"),
+    "Partitioning, copying rows": ("partition", "_gather", "_order_by_node", "label", "_scatter"),
+    "Drawing rows, and routing the others": ("sampling", "_find_leaves"),
+    "Gradients and leaf values": ("marginboost", "_add_products"),
 }
 
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 PROGRAM = """
-import resource
+import resource, sys
 from distmargin.engines.dask.allocator import reusing_memory
 
 def fresh_pages(size=2**20):
@@ -16,17 +16,19 @@ def fresh_pages(size=2**20):
     return resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before
 
 before = fresh_pages()
-with reusing_memory():
-    with reusing_memory():
+with reusing_memory(sys.argv[1] == "True"):
+    with reusing_memory(sys.argv[1] == "True"):
         pass
     during = fresh_pages()
 print(before, during, fresh_pages())
 """
 
 
-def fresh_pages(**variables):
+def fresh_pages(has_nanny=True, **variables):
     environment = {**os.environ, "MALLOC_TRIM_THRESHOLD_": "65536", **variables}
-    output = subprocess.check_output([sys.executable, "-c", PROGRAM], env=environment)
+    output = subprocess.check_output(
+        [sys.executable, "-c", PROGRAM, str(has_nanny)], env=environment
+    )
     return map(int, output.split())
 
 
@@ -36,6 +38,14 @@ class TestUnderANannysSettings:
         before, during, after = fresh_pages()
         assert 10 * during < min(before, after)
 
-    def test_an_operators_own_threshold_stands(self):
-        before, during, _ = fresh_pages(MALLOC_MMAP_THRESHOLD_="131072")
+    @pytest.mark.parametrize(
+        "case",
+        [
+            {"MALLOC_MMAP_THRESHOLD_": "131072"},
+            {"MALLOC_TRIM_THRESHOLD_": "0"},
+            {"has_nanny": False},
+        ],
+    )
+    def test_other_settings_stand(self, case):
+        before, during, _ = fresh_pages(**case)
         assert during > before / 2 > 0

@@ -22,6 +22,7 @@ from sklearn.base import clone
 
 import distmargin
 from distmargin import AdaBoostMEClassifier, MarginBoostClassifier
+from distmargin.boosting.marginboost import MarginBoost
 from distmargin.data.part import Part, RankData
 from distmargin.engines.base import WorkerLostError
 from distmargin.engines.local import LocalEngine
@@ -293,3 +294,15 @@ def test_a_checkpoint_of_each_format_resumes(path, folder):
     assert model.history_["round"].tolist() == [1, 2, 3, 4]
     expected = json.loads((folder / "predictions.json").read_text())
     np.testing.assert_allclose(model.decision_function(grid()[0][:6]), expected, atol=1e-5)
+
+
+def test_a_fit_that_began_with_a_validation_split_keeps_it(path, monkeypatch):
+    rows = np.random.default_rng(0).random((12_000, 2))
+    rings = (np.hypot(*rows.T) * 20).astype(int) % 3
+    with monkeypatch.context() as patch:  # as in checkpoints of format 1
+        patch.setattr(MarginBoost, "needs_every_row", lambda *_: False)
+        expected = small(max_leaf_nodes="auto").fit(rows, rings)
+        small(max_leaf_nodes="auto", checkpoint=path, callbacks=stop_at(3)).fit(rows, rings)
+    assert MarginBoost.needs_every_row(expected.max_leaf_nodes_, len(rows))
+    resumed = small(max_leaf_nodes="auto", checkpoint=path).fit(rows, rings)
+    assert np.array_equal(resumed.predict_proba(rows), expected.predict_proba(rows))

@@ -11,7 +11,7 @@ from distmargin.data.table import DenseTable
 from distmargin.trees.binning import Bins
 from distmargin.trees.forest import Shape, find_leaves
 from distmargin.trees.routing import SPLIT
-from distmargin.trees.rows import bin_and_bundle
+from distmargin.trees.row_binning import bin_and_bundle
 
 pytestmark = pytest.mark.kernels
 

@@ -20,6 +20,7 @@ from distmargin.data.table import chunks_of
 from distmargin.trees import binning, rows
 from distmargin.trees.binning import Bins
 from distmargin.trees.layout import UNUSED, Layout, plain_layout, propose_groups
+from distmargin.trees.row_binning import bin_and_bundle, bin_rows
 from distmargin.trees.survey import Survey, survey
 
 # Below this many rows, a validation split costs more accuracy than early stopping saves.
@@ -98,7 +99,7 @@ def prepare(
         limits, weights = (settings.max_bins, max_edges), identity.sample.weights
         bins = binning.find_bins(shard, facts, sampled, weights, limits, collective, threads)
     groups = propose_groups(bins, facts, sampled, shard.total_rows, required, collective)
-    binned, layout = rows.bin_and_bundle(shard.tables, bins, groups, collective, threads)
+    binned, layout = bin_and_bundle(shard.tables, bins, groups, collective, threads)
 
     factors = class_weights(shard, settings.class_weight, collective)
     weighting = _scaled_weights(shard, factors, collective)
@@ -116,7 +117,7 @@ def prepare(
         used = np.flatnonzero(layout.features["column"] != UNUSED)
         # Without bundles, which only the training rows are known to fit.
         plain = plain_layout(bins, used, layout.has_sparse)
-        binned = rows.bin_rows(held.tables, bins, plain, threads)
+        binned = bin_rows(held.tables, bins, plain, threads)
         weighting = _scaled_weights(held, factors, collective)
         validation = LabelledRows(
             plain, binned, held.labels, *weighting, facts.hashes[:0], always_drawn[:0]

@@ -166,9 +166,7 @@ def _boost(
     max_leaves = _max_leaves(start, dataset, collective, threads)
     yield Setup(dataset.schema, dataset.bins, max_leaves)
 
-    is_automatic = settings.early_stopping == settings.max_leaf_nodes == "auto"
-    needs_every_row = start.algorithm.needs_every_row(max_leaves, dataset.identity.n_copies)
-    if is_automatic and needs_every_row and dataset.validation is None:
+    if _does_without_validation(start, dataset, max_leaves):
         dataset = replace(dataset, stops_early=False)
     dataset = dataset.with_validation_split(settings)
     booster = start.algorithm(dataset, settings, max_leaves, collective, threads)
@@ -217,6 +215,15 @@ def _boost(
                 yield Round(trees, {"train_loss": loss, **record(trees, {})}, booster.stop_reason)
 
     yield Ending(booster.stop_reason, len(rounds), diagnose(booster, dataset, rounds, loss))
+
+
+def _does_without_validation(start: Ensemble, dataset: Dataset, max_leaves: int) -> bool:
+    """Whether the pilot overrules `early_stopping="auto"`. A fit begun with a split keeps it."""
+    is_automatic = start.settings.early_stopping == start.settings.max_leaf_nodes == "auto"
+    has_begun_with_it = any("validation_error" in each for each in start.metrics[:1])
+    if not is_automatic or has_begun_with_it or dataset.validation is not None:
+        return False
+    return start.algorithm.needs_every_row(max_leaves, dataset.identity.n_copies)
 
 
 def _check_replay(loss: float, expected: float) -> None:

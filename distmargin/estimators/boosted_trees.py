@@ -55,7 +55,8 @@ SHARED_DOCUMENTATION = """
         The share of rows on which each tree grows. MarginBoost draws rows by their loss.
     early_stopping : bool or "auto"
         Whether to stop when validation stops improving, and go back to its last improvement. "auto"
-        does with an `eval_set`, or from 10,000 rows on.
+        does with an `eval_set`, or from 10,000 rows on. MarginBoost waits for 100,000 rows if its
+        automatic size is over 64 leaves, since such data gains more from training on every row.
     validation_fraction : float
         The share of rows held out for early stopping, if there is no `eval_set`.
     n_iter_no_change : int

@@ -15,7 +15,8 @@ from distmargin.data.table import SparseTable, Table
 from distmargin.trees import routing, walking
 from distmargin.trees.binning import Bins
 from distmargin.trees.layout import Layout, plain_layout
-from distmargin.trees.rows import Rows, bin_rows, block
+from distmargin.trees.row_binning import bin_rows
+from distmargin.trees.rows import Rows, block
 
 _BLOCK_ROWS = 2**14  # enough to repay loading each tree, and few enough to stay in the cache
 

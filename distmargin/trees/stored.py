@@ -35,7 +35,7 @@ def read_forest(file: ModelFile, schema: Schema, vector_leaves: bool) -> Forest:
     sizes = np.diff(starts)
     require(starts[0] == 0 and starts.min() >= 0 and (sizes >= 0).all(), "the trees overlap")
     n_splits, n_leaves = int(starts[-1]), int(starts[-1]) + len(sizes)
-    features = _read_planes(file, "split_feature", np.int32, n_splits)
+    features = _read_numbers(file, "split_feature", np.int32, n_splits)
     require(((features >= 0) & (features < schema.n_features)).all(), "a feature is unknown")
     splits = np.zeros(n_splits, SPLIT)
     splits["feature"], splits["children"] = features, _read_children(file, starts)
@@ -45,7 +45,7 @@ def read_forest(file: ModelFile, schema: Schema, vector_leaves: bool) -> Forest:
 
     n_sets = int(bins.categorical[features].sum())
     dtype, width = (np.float32, n_classes) if vector_leaves and n_leaves else (np.float64, 1)
-    values = _read_planes(file, "leaf_values", dtype, n_leaves, width)
+    values = _read_numbers(file, "leaf_values", dtype, n_leaves, width)
     classes = file.array("leaf_classes", np.int16, n_leaves)
     require(np.isfinite(values).all(), "a leaf value is not finite")
     require(((classes >= 0) & (classes <= n_classes - width)).all(), "a class is unknown")
@@ -66,7 +66,7 @@ def _planes(array: Array) -> Array:
     return np.moveaxis(np.ascontiguousarray(array)[..., None].view(np.uint8), -1, 0)
 
 
-def _read_planes(file: ModelFile, name: str, dtype: Any, *shape: int) -> Array:
+def _read_numbers(file: ModelFile, name: str, dtype: Any, *shape: int) -> Array:
     if file.version == 1:
         return file.array(name, dtype, *shape)
     planes = file.array(name, np.uint8, np.dtype(dtype).itemsize, *shape)
@@ -104,8 +104,10 @@ def _children(places: Array, starts: Array) -> Array:
 
 def _read_children(file: ModelFile, starts: Array) -> Array:
     if file.version > 1:
-        return _children(_read_planes(file, "split_place", np.int32, int(starts[-1])), starts)
+        return _children(_read_numbers(file, "split_place", np.int32, int(starts[-1])), starts)
     listed = file.array("split_children", np.int32, int(starts[-1]), 2)
+    sizes = np.repeat(np.diff(starts), np.diff(starts))
+    require((listed < sizes[:, None]).all(), "a split leads out of its tree")
     children = _children(_places(listed, starts), starts)
     require(np.array_equal(children, listed), "a split leads out of its tree")
     return children

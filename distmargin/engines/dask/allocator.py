@@ -12,7 +12,8 @@ import threading
 from collections.abc import Iterator
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_MMAP_DEFAULT = 2**17
+_VARIABLES = "MALLOC_TRIM", "MALLOC_MMAP", "GLIBC_TUNABLES"
+_NANNYS_TRIM, _MMAP_DEFAULT = 2**16, 2**17
 _MMAP_WHILE_TRAINING = 2**24  # larger arrays still go back at once
 
 _lock = threading.Lock()
@@ -20,12 +21,13 @@ _n_ranks = 0
 
 
 @contextlib.contextmanager
-def reusing_memory() -> Iterator[None]:
-    """The last rank to leave restores the worker's settings, and gives back what is free."""
+def reusing_memory(has_nanny: bool) -> Iterator[None]:
+    """The last rank to leave restores the nanny's setting, and gives back what is free."""
     global _n_ranks
-    trim = os.environ.get("MALLOC_TRIM_THRESHOLD_", "")
-    # Without the variable glibc adapts by itself, and an operator's own threshold stands.
-    is_nannys = trim.isdigit() and "MALLOC_MMAP_THRESHOLD_" not in os.environ
+    # A nanny also leaves the variable in its own process, where glibc has never read it. Any other
+    # setting is an operator's, and stands.
+    tuning = {key: value for key, value in os.environ.items() if key.startswith(_VARIABLES)}
+    is_nannys = has_nanny and tuning == {"MALLOC_TRIM_THRESHOLD_": str(_NANNYS_TRIM)}
     if not is_nannys or platform.libc_ver()[0] != "glibc":
         yield
         return
@@ -38,7 +40,7 @@ def reusing_memory() -> Iterator[None]:
         with _lock:
             _n_ranks -= 1
             if not _n_ranks:
-                _set_thresholds(int(trim), _MMAP_DEFAULT)
+                _set_thresholds(_NANNYS_TRIM, _MMAP_DEFAULT)
                 ctypes.CDLL(None).malloc_trim(0)
 
 

@@ -103,7 +103,7 @@ def run_rank(
         return [], _packed(AbortedError(f"Worker {worker.address} restarted."))
     # Give the thread's slot back, or two fits could each hold a slot that the other waits for.
     distributed.secede()
-    with reusing_memory(), _joined(worker, group, rank) as (inbox, connections):
+    with reusing_memory(bool(worker.nanny)), _joined(worker, group, rank) as (inbox, connections):
         memory_limit = worker.memory_manager.memory_limit or None
         collective = Collective(
             rank, inbox.mailbox, connections.send, _host_of(worker), memory_limit
