@@ -21,10 +21,11 @@ _DETAIL = np.dtype(
         ("set", np.uint32),  # the row of further bytes that go right; row 0 is empty
     ]
 )
+_WALKER = np.dtype([("first_cell", np.uint64), ("row", np.uint32), ("node", np.uint32)])
 
 _PLAIN_COLUMNS = 2**16
 _WALKERS = 256
-_STRIDE = 6  # steps between looks for the rows that have arrived
+_STRIDE = 4  # steps between looks for the rows that have arrived
 
 
 class Paths(NamedTuple):
@@ -63,7 +64,7 @@ def compile_paths(layout: Layout, starts: Array, splits: Array, categories: Arra
 
 def find_leaves(paths: Paths, rows: Rows, members: Array, leaves: Array) -> None:
     """Set `leaves[row]` for each member, in the first tree."""
-    _find_leaves(paths, 0, rows, members, np.empty((2, _WALKERS), np.uint32), leaves)
+    _find_leaves(paths, 0, rows, rows.dense.ravel(), members, np.empty(_WALKERS, _WALKER), leaves)
 
 
 def add_scores(
@@ -71,7 +72,7 @@ def add_scores(
 ) -> None:
     """Add some trees' leaf `values` to all rows' scores, from each leaf's first class on."""
     members, leaves = np.arange(len(scores), dtype=np.uint32), np.empty(len(scores), np.int32)
-    memory = members, np.empty((2, _WALKERS), np.uint32), leaves
+    memory = rows.dense.ravel(), members, np.empty(_WALKERS, _WALKER), leaves
     _add_scores(paths, trees.start, trees.stop, values, classes, rows, *memory, scores)
 
 
@@ -131,49 +132,53 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
 
 
 @inline
-def _step_plainly(words: Array, dense: Array, who: Array, where: Array) -> None:
-    for i in range(np.uint64(len(who))):
-        word = words[where[i]]
-        byte = dense[who[i], np.uint16(word >> np.uint64(16))]
-        where[i] = _left(word) + _in_range(word, byte)
+def _step_plainly(words: Array, cells: Array, walkers: Array) -> None:
+    for i in range(np.uint64(len(walkers))):
+        walker = walkers[i]
+        word = words[walker.node]
+        byte = cells[walker.first_cell + np.uint16(word >> np.uint64(16))]
+        walker.node = _left(word) + _in_range(word, byte)
 
 
 @inline
-def _step(paths: Paths, root: int, rows: Rows, who: Array, where: Array) -> None:
+def _step(paths: Paths, root: int, rows: Rows, cells: Array, walkers: Array) -> None:
     words, details = paths.words[root:], paths.details[root:]
-    for i in range(np.uint64(len(who))):
-        word, detail, byte = words[where[i]], details[where[i]], np.uint8(0)
+    for i in range(np.uint64(len(walkers))):
+        walker = walkers[i]
+        word, detail, byte = words[walker.node], details[walker.node], np.uint8(0)
         if detail.column < 0:
-            byte = listed_bin(rows, who[i], paths.features[~detail.column])
-        elif rows.dense.shape[1]:
-            byte = rows.dense[who[i], np.uint32(detail.column)]
+            byte = listed_bin(rows, walker.row, paths.features[~detail.column])
+        elif len(cells):
+            byte = cells[walker.first_cell + np.uint32(detail.column)]
         in_set = paths.sets[detail.set, np.uint8(byte >> 6)] >> np.uint64(byte & 63)
-        where[i] = _left(word) + (_in_range(word, byte) | in_set & np.uint64(1))
+        walker.node = _left(word) + (_in_range(word, byte) | in_set & np.uint64(1))
 
 
 @kernel
 def _find_leaves(
-    paths: Paths, tree: int, rows: Rows, members: Array, walkers: Array, leaves: Array
+    paths: Paths, tree: int, rows: Rows, cells: Array, members: Array, walkers: Array, leaves: Array
 ) -> None:
+    """`cells` is `rows.dense`, flat."""
     root = 2 * paths.starts[tree] + tree
-    words, numbers, who, where = paths.words[root:], paths.leaves[root:], walkers[0], walkers[1]
+    words, numbers = paths.words[root:], paths.leaves[root:]
     stride = min(_STRIDE, paths.starts[tree + 1] - paths.starts[tree])
     n_started, n_walking = 0, np.uint64(0)
     while n_walking or n_started < len(members):
-        joining = members[n_started : n_started + len(who) - np.int64(n_walking)]
+        joining = members[n_started : n_started + len(walkers) - np.int64(n_walking)]
         for i in range(np.uint64(len(joining))):
-            who[n_walking + i], where[n_walking + i] = joining[i], 0
+            walker, row = walkers[n_walking + i], joining[i]
+            walker.row, walker.node, walker.first_cell = row, 0, row * rows.dense.shape[1]
         n_started += len(joining)
         n_walking += np.uint64(len(joining))
         for _ in range(stride):
             if paths.is_plain:
-                _step_plainly(words, rows.dense, who[:n_walking], where)
+                _step_plainly(words, cells, walkers[:n_walking])
             else:
-                _step(paths, root, rows, who[:n_walking], where)
+                _step(paths, root, rows, cells, walkers[:n_walking])
         kept = np.uint64(0)
         for i in range(n_walking):
-            row, node = who[i], where[i]
-            leaves[row], who[kept], where[kept] = node, row, node
+            row, node = walkers[i].row, walkers[i].node
+            leaves[row], walkers[kept] = node, walkers[i]
             kept += np.uint64(_left(words[node]) != node)
         n_walking = kept
     for row in members:
@@ -188,13 +193,14 @@ def _add_scores(
     values: Array,
     classes: Array,
     rows: Rows,
+    cells: Array,
     members: Array,
     walkers: Array,
     leaves: Array,
     scores: Array,
 ) -> None:
     for tree in range(first_tree, end_tree):
-        _find_leaves(paths, tree, rows, members, walkers, leaves)
+        _find_leaves(paths, tree, rows, cells, members, walkers, leaves)
         first_leaf = paths.starts[tree] + tree
         for row in range(len(members)):
             leaf = np.uint64(first_leaf + leaves[row])
