@@ -29,7 +29,17 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
             {"l2_regularization": 0.1},
             {"l2_regularization": 0.3, "subsample": 0.3},
             {"l2_regularization": 0.3, "max_leaf_nodes": 4000},
-            {"l2_regularization": 0.3, "max_leaf_nodes": 6500},
+            *_around(
+                {"l2_regularization": 0.3, "max_leaf_nodes": 6500},
+                {"max_bins": 127},
+                {"max_bins": 63},
+                {"subsample": 0.3},
+                {"subsample": 0.25},
+                {"max_leaf_nodes": 8000},
+                {"learning_rate": 0.55},
+                {"max_features": 0.8},
+                {"l2_regularization": 0.15},
+            ),
         ),
         "LightGBM": _around(
             {"num_leaves": 1023, "learning_rate": 0.3, "reg_lambda": 1, "force_row_wise": True},
@@ -47,6 +57,18 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
             {**_CLIPPED, "learning_rate": 0.7, "max_delta_step": 3},
             {**_CLIPPED, "bagging_fraction": 0.5, "bagging_freq": 1},
             {**_CLIPPED, "data_sample_strategy": "goss", "top_rate": 0.2, "other_rate": 0.2},
+            *_around(
+                {**_CLIPPED, "reg_lambda": 0.3, "min_data_in_leaf": 20, "max_bin": 127},
+                {"max_bin": 63},
+                {"max_bin": 255, "reg_lambda": 0.1},
+                {"max_bin": 255, "learning_rate": 0.6},
+                {"max_bin": 255, "num_leaves": 1500},
+                {"max_bin": 255, "num_leaves": 3000},
+                {"max_bin": 255, "min_data_in_leaf": 40},
+                {"max_bin": 255, "min_sum_hessian_in_leaf": 0.5},
+                {"max_bin": 255, "feature_fraction_bynode": 0.8},
+                {"max_bin": 255, "use_quantized_grad": True, "num_grad_quant_bins": 64},
+            ),
         ),
         "XGBoost": _around(
             {"max_depth": 20, "eta": 0.5, "min_child_weight": 1},
@@ -99,5 +121,8 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
             {**_CLIPPED, "learning_rate": 0.15, "reg_lambda": 1, "force_row_wise": True},
         ],
         "XGBoost": [{"max_depth": 20, "eta": 0.3, "min_child_weight": 0.1}],
+        "CatBoost": [
+            {"grow_policy": "Lossguide", "max_leaves": 2048, "depth": 16, "learning_rate": 0.5}
+        ],
     },
 }
