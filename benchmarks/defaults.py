@@ -37,7 +37,8 @@ def defaults(_: Stopwatch) -> Iterator[str]:
     leads = []
     for name in SETS:
         data = sets.load(name)
-        MarginBoostClassifier(n_estimators=1, verbose=False).fit(data.X, data.y)  # compiles
+        # A whole fit, because a later round may be the first to need some kernel compiled.
+        MarginBoostClassifier(verbose=False).fit(data.X, data.y)
         models = (
             MarginBoostClassifier(verbose=False),
             lightgbm.LGBMClassifier(verbose=-1),

@@ -1,8 +1,8 @@
 """Fit on Covertype and on ten times as many rows, and compare time and memory.
 
 Copies of the training rows get jitter on their ten measurements and go to Parquet files, which two
-one-thread workers read for themselves. Every fit has a new driver and new workers, so that no peak
-of memory hides another. Memory is resident memory, from Linux's /proc.
+one-thread workers, and then one, read for themselves. Every fit has a new driver and new workers,
+so that no peak of memory hides another. Memory is resident memory, from Linux's /proc.
 """
 
 import argparse
@@ -21,6 +21,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 from distributed import Client, LocalCluster, wait
+from timing import header
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier
 
@@ -65,9 +66,9 @@ def reset_peak() -> int:
     return resident("VmRSS")
 
 
-def measure(model: Any, files: list[Path], repeats: int) -> Measurement:
+def measure(model: Any, files: list[Path], repeats: int, n_workers: int) -> Measurement:
     cluster = LocalCluster(
-        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
+        n_workers=n_workers, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0"
     )
     with cluster, Client(cluster) as client:
         frame = dd.from_map(pd.read_parquet, files).persist()
@@ -84,12 +85,17 @@ def measure(model: Any, files: list[Path], repeats: int) -> Measurement:
         return Measurement(len(frame), len(model.history_), statistics.median(seconds), *peaks)
 
 
+def measure_afresh(*arguments: Any) -> Measurement:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as driver:
+        return driver.submit(measure, *arguments).result()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--times", type=int, default=10, help="the copies in the larger set")
     parser.add_argument("--rows", type=int, help="in a copy; the default is all 406,707")
     parser.add_argument("--rounds", type=int, default=20, help="of MarginBoost")
-    parser.add_argument("--repeats", type=int, default=3, help="of the smaller fit")
+    parser.add_argument("--repeats", type=int, default=3, help="of each fit")
     parser.add_argument("--only", help="one model's name")
     arguments = parser.parse_args()
     models = {
@@ -99,22 +105,23 @@ def main() -> None:
         "LinearMultiSVC": LinearMultiSVC(standardize=True, verbose=False),
     }
 
-    print(
-        "| Model | Rows | Rounds | Seconds | Times as long | Workers' bytes a row | Driver's MB |"
-    )
-    print("|---" * 7 + "|")
+    times = "Seconds", "Times as long", "Times faster than one worker"
+    print(header("Model", "Rows", "Rounds", *times, "Workers' bytes a row", "Driver's MB"))
     with tempfile.TemporaryDirectory() as folder:
         files = write_copies(Path(folder), arguments.times, arguments.rows)
         for name in [arguments.only] if arguments.only else models:
             results = []
-            for chosen, repeats in (files[:FILES_PER_COPY], arguments.repeats), (files, 1):
-                with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as driver:
-                    results.append(driver.submit(measure, models[name], chosen, repeats).result())
-                rows, rounds, seconds, worker_bytes, driver_bytes = results[-1]
+            for chosen in files[:FILES_PER_COPY], files:
+                two, one = (
+                    measure_afresh(models[name], chosen, arguments.repeats, n_workers)
+                    for n_workers in (2, 1)
+                )
+                results.append(two)
+                rows, rounds, seconds, worker_bytes, driver_bytes = two
                 print(
                     f"| {name} | {rows:,} | {rounds} | {seconds:.1f} "
-                    f"| {seconds / results[0].seconds:.1f} | {worker_bytes / rows:.0f} "
-                    f"| {driver_bytes / 1e6:.0f} |",
+                    f"| {seconds / results[0].seconds:.1f} | {one.seconds / seconds:.1f} "
+                    f"| {worker_bytes / rows:.0f} | {driver_bytes / 1e6:.0f} |",
                     flush=True,
                 )
 

@@ -26,7 +26,7 @@ pytestmark = pytest.mark.kernels
 def binned(X, **options):
     settings = MarginBoostClassifier(**options)._settings()
     data = RankData([Part(X, np.arange(X.shape[0]) % 2)])
-    return prepare(data, settings, None, Collective.alone(), Threads())
+    return prepare(data, settings, None, Collective.alone(), Threads())[0]
 
 
 def edges_of(dataset, feature):

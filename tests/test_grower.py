@@ -29,7 +29,7 @@ def grow(X, statistics, limits, threshold=math.inf, ranks=1, threads=1, categori
 
     def program(data, collective, pool):
         own = pieces[collective.rank]
-        binned = prepare(data, options, None, collective, pool).training
+        binned = prepare(data, options, None, collective, pool)[0].training
         leaves, routed = np.full((2, len(own)), -1, np.int32)
         members = np.arange(len(own), dtype=np.uint32)
         builder = Grower(binned.layout, binned.rows, 4, collective, pool)

@@ -61,18 +61,17 @@ class LabelledRows:
 class Dataset:
     schema: Schema
     bins: Bins
-    identity: RowIdentity
     training: LabelledRows
     validation: LabelledRows | None
     stops_early: bool
 
-    def with_validation_split(self, settings: Settings) -> "Dataset":
+    def with_validation_split(self, identity: RowIdentity, settings: Settings) -> "Dataset":
         """Hold rows out, if early stopping has no others. Every rank must call this."""
         if self.validation is not None or not self.stops_early:
             # Rows whose class weighs nothing must not set the scale of the others.
             return replace(self, training=self.training.reweighted(self.training.weights))
         salt = seed_for(settings.random_state, "validation")
-        sides = self.identity.hold_out(self.training.weights, settings.validation_fraction, salt)
+        sides = identity.hold_out(self.training.weights, settings.validation_fraction, salt)
         training, validation = map(self.training.reweighted, sides)
         return replace(self, training=training, validation=validation)
 
@@ -83,7 +82,7 @@ def prepare(
     known: tuple[Schema, Bins, Array] | None,
     collective: Collective,
     threads: Threads,
-) -> Dataset:
+) -> tuple[Dataset, RowIdentity]:
     """Bin the rows. Every rank must call this.
 
     `known` is the schema and bins of earlier trees, and the features that those split on.
@@ -122,7 +121,7 @@ def prepare(
         validation = LabelledRows(
             plain, binned, held.labels, *weighting, facts.hashes[:0], always_drawn[:0]
         )
-    return Dataset(shard.schema, bins, identity, training, validation, stops_early)
+    return Dataset(shard.schema, bins, training, validation, stops_early), identity
 
 
 def _binning_bytes(shard: Shard, n_threads: int) -> float:

@@ -20,6 +20,7 @@ from distmargin.boosting.validation import EarlyStopping, Evaluation
 from distmargin.compute.collective import Collective
 from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
+from distmargin.data.holdout import RowIdentity
 from distmargin.data.memory import check_memory
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
@@ -161,14 +162,15 @@ def _boost(
     if start.ending is not None:
         return
     settings = start.settings
-    dataset = prepare(data, settings, start.known(), collective, threads)
+    dataset, identity = prepare(data, settings, start.known(), collective, threads)
     check_memory(data, training_bytes(dataset, start.algorithm, settings), collective)
-    max_leaves = _max_leaves(start, dataset, collective, threads)
+    max_leaves = _max_leaves(start, dataset, identity, collective, threads)
     yield Setup(dataset.schema, dataset.bins, max_leaves)
 
-    if _does_without_validation(start, dataset, max_leaves):
+    if _does_without_validation(start, dataset, identity, max_leaves):
         dataset = replace(dataset, stops_early=False)
-    dataset = dataset.with_validation_split(settings)
+    dataset = dataset.with_validation_split(identity, settings)
+    del identity  # after a split, its hashes are a second copy
     booster = start.algorithm(dataset, settings, max_leaves, collective, threads)
     held_out = dataset.validation
     validation = Evaluation(held_out, dataset.bins, booster) if held_out else None
@@ -217,13 +219,15 @@ def _boost(
     yield Ending(booster.stop_reason, len(rounds), diagnose(booster, dataset, rounds, loss))
 
 
-def _does_without_validation(start: Ensemble, dataset: Dataset, max_leaves: int) -> bool:
+def _does_without_validation(
+    start: Ensemble, dataset: Dataset, identity: RowIdentity, max_leaves: int
+) -> bool:
     """Whether the pilot overrules `early_stopping="auto"`. A fit begun with a split keeps it."""
     is_automatic = start.settings.early_stopping == start.settings.max_leaf_nodes == "auto"
     has_begun_with_it = any("validation_error" in each for each in start.metrics[:1])
     if not is_automatic or has_begun_with_it or dataset.validation is not None:
         return False
-    return start.algorithm.needs_every_row(max_leaves, dataset.identity.n_copies)
+    return start.algorithm.needs_every_row(max_leaves, identity.n_copies)
 
 
 def _check_replay(loss: float, expected: float) -> None:
@@ -235,7 +239,13 @@ def _check_replay(loss: float, expected: float) -> None:
         )
 
 
-def _max_leaves(start: Ensemble, dataset: Dataset, collective: Collective, threads: Threads) -> int:
+def _max_leaves(
+    start: Ensemble,
+    dataset: Dataset,
+    identity: RowIdentity,
+    collective: Collective,
+    threads: Threads,
+) -> int:
     wanted, n_classes = start.settings.max_leaf_nodes, len(dataset.schema.classes)
     if wanted == "n_classes":
         return n_classes
@@ -244,6 +254,5 @@ def _max_leaves(start: Ensemble, dataset: Dataset, collective: Collective, threa
     if start.setup is not None:
         return start.setup.max_leaves
     salt = seed_for(start.settings.random_state, "pilot")
-    data, identity = dataset.training, dataset.identity
-    pilot = grow_pilot(data, identity, n_classes, salt, collective, threads)
+    pilot = grow_pilot(dataset.training, identity, n_classes, salt, collective, threads)
     return start.algorithm.automatic_leaves(pilot, n_classes)
