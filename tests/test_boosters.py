@@ -208,6 +208,14 @@ def test_early_stopping_goes_back_to_the_last_improvement(booster):
     assert kept.validation_log_loss == pytest.approx(expected)
 
 
+def test_every_row_of_a_large_evaluation_set_is_measured():
+    (X, y), (X_held, y_held) = numbers(400, noise=2), numbers(70_001, seed=5, noise=2)
+    model = MarginBoostClassifier(n_estimators=2, n_jobs=2).fit(X, y, eval_set=(X_held, y_held))
+    last = model.history_.iloc[-1]
+    assert last.validation_error == pytest.approx(1 - model.score(X_held, y_held))
+    assert last.validation_log_loss == pytest.approx(log_loss(y_held, model.predict_proba(X_held)))
+
+
 @each_booster
 def test_a_callback_ends_the_fit_at_its_round(booster):
     X, y = numbers()

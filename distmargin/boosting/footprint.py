@@ -19,9 +19,9 @@ def training_bytes(dataset: Dataset, algorithm: type[Booster], settings: Setting
     if algorithm.grows_a_tree_per_class and settings.max_leaf_nodes != "auto":  # so no pilot
         lanes = 2
     return (
-        n_rows * (84 + algorithm.bytes_per_class * n_classes)
+        n_rows * (60 + algorithm.bytes_per_class * n_classes)
         + _COPIES_OF_BINS * sum(each.nbytes for each in training.rows)
         + _HISTOGRAMS * len(training.layout.slots) * 8 * lanes
-        + n_validated * 16 * n_classes
+        + n_validated * 8 * n_classes
         + 72 * dataset.schema.n_features
     )

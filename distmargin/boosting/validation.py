@@ -12,6 +12,7 @@ from distmargin.trees.forest import Forest, Tree
 
 _SMALLEST_PROBABILITY = 1e-15  # bounds one row's log loss
 _TOLERANCE = 1e-4  # the least relative fall that counts as a new low
+_BLOCK_SCORES = 2**16  # measured at a time, so that the link's temporaries stay in the cache
 
 
 class Evaluation:
@@ -30,12 +31,15 @@ class Evaluation:
         """The weighted error and log loss."""
         booster, weights = self._booster, self._data.weights
         wrong, losses = np.empty((2, len(weights)))
+        step = max(_BLOCK_SCORES // booster.n_classes, 1)
 
         def measure_rows(start: int, stop: int) -> None:
-            scores, labels = self._scores[start:stop], self._data.labels[start:stop]
-            wrong[start:stop] = scores.argmax(axis=1) != labels
-            own: Array = booster.probabilities(scores)[np.arange(len(labels)), labels]
-            losses[start:stop] = -np.log(np.maximum(own, _SMALLEST_PROBABILITY))
+            for first in range(start, stop, step):
+                rows = slice(first, min(first + step, stop))
+                scores, labels = self._scores[rows], self._data.labels[rows]
+                wrong[rows] = scores.argmax(axis=1) != labels
+                own: Array = booster.probabilities(scores)[np.arange(len(labels)), labels]
+                losses[rows] = -np.log(np.maximum(own, _SMALLEST_PROBABILITY))
 
         booster.threads.over_rows(measure_rows, len(weights), cost=booster.n_classes)
         error, loss = booster.sums((weights, wrong), (weights, losses))
