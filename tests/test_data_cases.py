@@ -230,6 +230,16 @@ def test_whole_weights_equal_repeated_rows(booster, class_weight):
     np.testing.assert_allclose(weighted, repeated, atol=1e-5)
 
 
+def test_masked_cells_are_missing():
+    X, y = numbers()
+    masked = np.ma.array(X, mask=np.random.default_rng(0).random(X.shape) < 0.3)
+    model, twin = (
+        MarginBoostClassifier(n_estimators=3).fit(each, y)
+        for each in (masked, masked.filled(np.nan))
+    )
+    assert np.array_equal(model.predict_proba(masked), twin.predict_proba(masked.filled(np.nan)))
+
+
 def test_class_weights_multiply_sample_weights():
     factors = {0: 1.0, 1: 4.0, 2: 0.5}
     weighted = fit(X, Y, np.vectorize(factors.get)(Y), max_leaf_nodes=9)

@@ -34,6 +34,8 @@ def as_matrix(features: Any) -> Any:
     """Features as a pandas frame, a two-dimensional NumPy array or a CSR matrix."""
     if isinstance(features, pa.Table | pa.RecordBatch):
         features = features.to_pandas()
+    if isinstance(features, np.ma.MaskedArray) and features.ndim == 2:
+        features = pd.DataFrame(features)  # in which masked cells are missing
     if isinstance(features, pd.DataFrame):
         if features.columns.has_duplicates:
             repeated = features.columns[features.columns.duplicated()][0]
