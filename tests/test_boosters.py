@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from samples import BOOSTERS, mixed_frame, numbers
 from scipy.special import expit, softmax
+from sklearn.base import clone
 from sklearn.ensemble import AdaBoostClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
@@ -19,6 +20,7 @@ from distmargin import (
     AdaBoostMLClassifier,
     GentleBoostClassifier,
     MarginBoostClassifier,
+    load,
 )
 from distmargin.trees.grower import Grower
 
@@ -299,8 +301,30 @@ def test_a_warm_start_on_rows_where_a_used_feature_is_constant():
 def test_early_stopping_keeps_the_rounds_that_a_warm_start_began_with():
     model = MarginBoostClassifier(n_estimators=60).fit(*numbers(noise=3))
     model.set_params(warm_start=True, n_estimators=70)
-    model.fit(*numbers(noise=3), eval_set=numbers(seed=5, noise=3))
+    with pytest.warns(ConvergenceWarning, match="added no rounds"):
+        model.fit(*numbers(noise=3), eval_set=numbers(seed=5, noise=3))
     assert (model.stop_reason_, model.n_estimators_) == ("early_stopping", 60)
+
+
+@pytest.mark.parametrize("max_leaf_nodes", ["auto", 8])
+def test_a_warm_start_does_not_validate_on_rows_that_the_model_has_seen(max_leaf_nodes):
+    X, y = numbers(11_000, noise=10)
+    model = MarginBoostClassifier(n_estimators=3, max_leaf_nodes=max_leaf_nodes, warm_start=True)
+    assert "validation_error" in clone(model).fit(X, y).history_
+    model.fit(X[:9000], y[:9000]).set_params(n_estimators=6).fit(X, y)
+    assert model.n_estimators_ == 6
+    assert "validation_error" not in model.history_
+
+
+def test_a_warm_start_keeps_the_validation_split_of_a_saved_model(tmp_path):
+    X = np.random.default_rng(0).random((11_000, 2))
+    y = (X * 20).astype(int).sum(axis=1) % 3  # so rich a signal that "auto" alone would not split
+    assert "validation_error" not in MarginBoostClassifier(n_estimators=1).fit(X, y).history_
+    whole = MarginBoostClassifier(n_estimators=4, early_stopping=True).fit(X, y)
+    clone(whole).set_params(n_estimators=2).fit(X, y).save(tmp_path / "half.dmm")
+    resumed = load(tmp_path / "half.dmm")
+    resumed.set_params(n_estimators=4, early_stopping="auto", warm_start=True).fit(X, y)
+    assert np.array_equal(resumed.decision_function(X), whole.decision_function(X))
 
 
 @pytest.mark.parametrize(

@@ -32,6 +32,10 @@ from distmargin.trees.stored import forest_arrays, read_forest
 
 # Replayed trees give the very same loss, except on another type of CPU.
 _REPLAY_TOLERANCE = 1e-6
+_SPENT = (
+    "The warm start added no rounds, because the model's last ones already fail to improve on the "
+    "validation rows. Set early_stopping=False to add some regardless."
+)
 
 
 class Setup(NamedTuple):
@@ -62,6 +66,7 @@ class Ensemble:
     settings: Settings
     setup: Setup | None = None
     rounds: list[list[Tree]] = field(default_factory=list)
+    was_validated: bool = False  # in every round that a warm start began with
     metrics: list[dict[str, float]] = field(default_factory=list)  # not of a warm start's rounds
     stop_reason: StopReason | None = None  # the latest round's
     ending: Ending | None = None
@@ -199,6 +204,7 @@ def _boost(
     if start.metrics:
         _check_replay(loss, start.metrics[-1]["train_loss"])
         booster.stop_reason = start.stop_reason
+    is_spent = dataset.stops_early and stopping.is_out_of_patience and not start.metrics
 
     while booster.stop_reason is None:
         if dataset.stops_early and stopping.is_out_of_patience:
@@ -216,16 +222,24 @@ def _boost(
                     booster.stop_reason = booster.stop_reason or "no_progress"
                 yield Round(trees, {"train_loss": loss, **record(trees, {})}, booster.stop_reason)
 
-    yield Ending(booster.stop_reason, len(rounds), diagnose(booster, dataset, rounds, loss))
+    warnings = diagnose(booster, dataset, rounds, loss)
+    if is_spent and booster.stop_reason == "early_stopping":
+        warnings.append(_SPENT)
+    yield Ending(booster.stop_reason, len(rounds), warnings)
 
 
 def _does_without_validation(
     start: Ensemble, dataset: Dataset, identity: RowIdentity, max_leaves: int
 ) -> bool:
-    """Whether the pilot overrules `early_stopping="auto"`. A fit begun with a split keeps it."""
-    is_automatic = start.settings.early_stopping == start.settings.max_leaf_nodes == "auto"
-    has_begun_with_it = any("validation_error" in each for each in start.metrics[:1])
-    if not is_automatic or has_begun_with_it or dataset.validation is not None:
+    """Whether `early_stopping="auto"` holds no rows out, even if there are enough."""
+    if start.settings.early_stopping != "auto" or dataset.validation is not None:
+        return False
+    # A fit goes on as it began: rows that its trees have seen can no longer validate them.
+    if start.metrics:
+        return "validation_error" not in start.metrics[0]
+    if start.rounds:
+        return not start.was_validated
+    if start.settings.max_leaf_nodes != "auto":
         return False
     return start.algorithm.needs_every_row(max_leaves, identity.n_copies)
 

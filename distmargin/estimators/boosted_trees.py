@@ -245,6 +245,7 @@ class BoostedTrees(BaseClassifier):
             self._settings(),
             Setup(self._schema, self._forest.bins, self.max_leaf_nodes_),
             rounds,
+            was_validated="validation_error" in self.history_.dropna(axis=1),
         )
 
     def _keep(self, forest: Forest, round_starts: Array, gains: Array, reason: StopReason) -> None:
