@@ -198,12 +198,29 @@ def test_an_exception_frees_the_ranks_that_wait_inside_xgboost(victim):
                 raise KeyError("the real cause")
             yield xgboost.collective.allreduce(np.ones(1), xgboost.collective.Op.SUM)
 
-    before = set(threading.enumerate())
-    with pytest.raises(KeyError, match="the real cause"):
-        list(LocalEngine([RankData([])] * 3).attempt(program))
-    for thread in set(threading.enumerate()) - before:
-        thread.join(20)
-        assert not thread.is_alive()
+    def ends_with_its_cause():
+        errors, before = [], set(threading.enumerate())
+
+        def attempt():
+            try:
+                list(LocalEngine([RankData([])] * 3).attempt(program))
+            except KeyError as error:
+                errors.extend(error.args)
+
+        driver = threading.Thread(target=attempt, daemon=True)  # as its ranks then are
+        driver.start()
+        driver.join(20)
+        if driver.is_alive():
+            return False
+        assert errors == ["the real cause"]
+        for thread in set(threading.enumerate()) - before:
+            thread.join(20)
+            assert not thread.is_alive()
+        return True
+
+    # A race in XGBoost's Loop::Block strands a rank a few times in a thousand on a busy machine.
+    # Sockets that we left open would strand one every time.
+    assert ends_with_its_cause() or ends_with_its_cause()
 
 
 # Rank 0 is the harder case, since the tracker dies with it. Each case starts a cluster.
