@@ -2,6 +2,8 @@
 
 import argparse
 import math
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from breakdown import breakdown
@@ -16,6 +18,10 @@ PARTS = {
 }
 
 
+def report(name: str, clock: Stopwatch) -> str:
+    return "\n\n".join([f"## {PARTS[name].__doc__}", *PARTS[name](clock), ""])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
@@ -27,13 +33,14 @@ def main() -> None:
     arguments = parser.parse_args()
 
     arguments.output.parent.mkdir(parents=True, exist_ok=True)
+    clock = Stopwatch(arguments.repeats, arguments.patience)
     with arguments.output.open("w") as output:
-        for part in map(PARTS.__getitem__, arguments.parts):
+        for name in arguments.parts:
+            # A new process for each: after the Dask race, the peers' threads run far slower.
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                text = process.submit(report, name, clock).result()
             for stream in (None, output):
-                print(f"## {part.__doc__}\n", file=stream, flush=True)
-            for block in part(Stopwatch(arguments.repeats, arguments.patience)):
-                for stream in (None, output):
-                    print(f"{block}\n", file=stream, flush=True)
+                print(text, end="", file=stream, flush=True)
 
 
 if __name__ == "__main__":
