@@ -9,7 +9,7 @@ from distmargin.compute.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.table import DenseTable
 from distmargin.trees.binning import Bins
-from distmargin.trees.forest import Shape, find_leaves
+from distmargin.trees.forest import Forest, Shape, Tree, find_leaves
 from distmargin.trees.routing import SPLIT
 from distmargin.trees.row_binning import bin_and_bundle
 
@@ -17,6 +17,7 @@ pytestmark = pytest.mark.kernels
 
 # Zero lies in the last, a middle and the first bin of three exclusive features.
 EDGES = [np.arange(254.0) - 99, [-2.0, -1.0], [-1.0, 0.5, 2.0], [0.5, 1.5], np.arange(200.0)]
+BINS = Bins(np.concatenate(EDGES), np.cumsum([0, *map(len, EDGES)]), np.arange(5) == 4)
 
 
 def random_tree(rng, n_splits, features):
@@ -48,7 +49,7 @@ def plain_walk(shape, row):
     return ~node
 
 
-@pytest.mark.parametrize(
+LAYOUTS = pytest.mark.parametrize(
     ("groups", "features"),
     [
         pytest.param(([[0], [1], [2], [3]], []), [0, 1, 2, 3], id="own columns"),
@@ -57,16 +58,39 @@ def plain_walk(shape, row):
         pytest.param(([], [0, 1, 2, 3, 4]), [0, 1, 2, 3, 4], id="sparse"),
     ],
 )
+
+
+def random_rows(rng, n_rows, missing_share, groups):
+    X = np.zeros((n_rows, 5))
+    X[:, 0], X[:, 4] = rng.integers(-110, 170, n_rows), rng.integers(0, 200, n_rows)
+    X[np.arange(n_rows), rng.integers(1, 4, n_rows)] = rng.integers(-3, 4, n_rows)
+    X[(X != 0) & (rng.random(X.shape) < missing_share)] = np.nan
+    return X, *bin_and_bundle([DenseTable(X)], BINS, groups, Collective.alone(), Threads())
+
+
+@LAYOUTS
 @settings(max_examples=8)
 @given(seed=st.integers(0, 10**6), n_splits=st.integers(0, 60))
 def test_rows_reach_the_leaves_of_a_plain_walk(groups, features, seed, n_splits):
     rng, n_rows = np.random.default_rng(seed), 400
-    X = np.zeros((n_rows, 5))
-    X[:, 0], X[:, 4] = rng.integers(-110, 170, n_rows), rng.integers(0, 200, n_rows)
-    X[np.arange(n_rows), rng.integers(1, 4, n_rows)] = rng.integers(-3, 4, n_rows)
-    X[(X != 0) & (rng.random(X.shape) < 0.2)] = np.nan
-    bins = Bins(np.concatenate(EDGES), np.cumsum([0, *map(len, EDGES)]), np.arange(5) == 4)
-    rows, layout = bin_and_bundle([DenseTable(X)], bins, groups, Collective.alone(), Threads())
+    X, rows, layout = random_rows(rng, n_rows, 0.2, groups)
     shape, leaves = random_tree(rng, n_splits, features), np.full(n_rows, -1, np.int32)
     find_leaves(shape, layout, rows, np.arange(1, n_rows, dtype=np.uint32), leaves, Threads())
     assert leaves.tolist() == [-1, *(plain_walk(shape, row) for row in X[1:])]
+
+
+@LAYOUTS
+@pytest.mark.parametrize("missing_share", [0, 0.01])
+@pytest.mark.parametrize("n_classes", [3, 4, 7, 8, 13])
+def test_scores_are_the_sums_of_a_plain_walk(groups, features, missing_share, n_classes):
+    rng = np.random.default_rng(n_classes)
+    X, rows, layout = random_rows(rng, 300, missing_share, groups)
+    trees, expected = [], np.zeros((len(X), n_classes))
+    for n_splits in (40, 0, 1, 6):
+        shape = random_tree(rng, n_splits, features)
+        values = rng.normal(size=(n_splits + 1, n_classes)).astype(np.float32)
+        trees.append(Tree(shape, values, np.zeros(n_splits + 1, np.int16)))
+        expected += values[[plain_walk(shape, row) for row in X]]
+    scores = np.zeros_like(expected)
+    Forest.of(trees, BINS, n_classes).add_scores(layout, rows, scores, Threads())
+    np.testing.assert_array_equal(scores, expected)

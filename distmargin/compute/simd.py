@@ -236,6 +236,31 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, _vector_of(array)), build
 
 
+def _address_of_four(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    four = context.get_value_type(_VectorType(signature.args[0].dtype, 4))
+    return builder.bitcast(_address(context, builder, signature, args), four.as_pointer())
+
+
+@_intrinsic
+def load_four(_: Any, scalars: Any, index: Any) -> Any:
+    """`scalars[index : index + 4]` as a vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_address_of_four(context, builder, signature, args), align=1)
+
+    return _VectorType(scalars.dtype, 4)(scalars, index), build
+
+
+@_intrinsic
+def store_four(_: Any, scalars: Any, index: Any, vector: Any) -> Any:
+    """`scalars[index : index + 4] = vector`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[2], _address_of_four(context, builder, signature, args), align=1)
+
+    return types.void(scalars, index, _VectorType(scalars.dtype, 4)), build
+
+
 @_intrinsic
 def zero(_: Any, array: Any) -> Any:
     """The zero vector of an array's type."""

@@ -18,7 +18,7 @@ from distmargin.trees.layout import Layout, plain_layout
 from distmargin.trees.row_binning import bin_rows
 from distmargin.trees.rows import Rows, block
 
-_BLOCK_ROWS = 2**14  # enough to repay loading each tree, and few enough to stay in the cache
+_BLOCK_ROWS = 2**15  # enough to repay loading each tree, and few enough to stay in the cache
 
 
 class Shape(NamedTuple):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.compute import simd
 from distmargin.compute.kernel import inline, kernel
 from distmargin.trees.layout import SPARSE, Layout
 from distmargin.trees.routing import fill_sides, make_sides
@@ -21,7 +22,6 @@ _DETAIL = np.dtype(
         ("set", np.uint32),  # the row of further bytes that go right; row 0 is empty
     ]
 )
-_WALKER = np.dtype([("first_cell", np.uint64), ("row", np.uint32), ("node", np.uint32)])
 
 _PLAIN_COLUMNS = 2**16
 _WALKERS = 256
@@ -40,7 +40,21 @@ class Paths(NamedTuple):
     leaves: Array  # the number of each node that is a leaf
     details: Array  # of _DETAIL
     sets: Array  # uint64 (sets, 4)
+    ceilings: Array  # int16: for each column, the byte up to which its splits are mere thresholds
     is_plain: bool  # if the words say all
+    is_below_ceilings: bool  # if the rows at hand are known to be
+
+
+class _Walkers(NamedTuple):
+    """Rows on their way down. As records, they would be filled by slow scatter instructions."""
+
+    rows: Array
+    first_cells: Array
+    nodes: Array
+
+
+def _make_walkers() -> _Walkers:
+    return _Walkers(*(np.empty(_WALKERS, kind) for kind in (np.uint32, np.uint64, np.uint32)))
 
 
 def compile_paths(layout: Layout, starts: Array, splits: Array, categories: Array) -> Paths:
@@ -55,7 +69,9 @@ def compile_paths(layout: Layout, starts: Array, splits: Array, categories: Arra
         np.zeros(n_nodes, np.int32),
         np.zeros(n_nodes, _DETAIL),
         np.zeros((1 + most_sets, 4), np.uint64),
+        np.full(len(layout.column_slots), 255, np.int16),
         is_plain=False,
+        is_below_ceilings=False,
     )
     padded = np.vstack([categories, paths.sets[0]])
     is_plain = _compile(splits, padded, make_sides(), np.empty(len(splits), np.uint32), paths)
@@ -64,22 +80,25 @@ def compile_paths(layout: Layout, starts: Array, splits: Array, categories: Arra
 
 def find_leaves(paths: Paths, rows: Rows, members: Array, leaves: Array) -> None:
     """Set `leaves[row]` for each member, in the first tree."""
-    _find_leaves(paths, 0, rows, rows.dense.ravel(), members, np.empty(_WALKERS, _WALKER), leaves)
+    _find_leaves(paths, 0, rows, rows.dense.ravel(), members, _make_walkers(), leaves)
 
 
 def add_scores(
     paths: Paths, trees: range, values: Array, classes: Array, rows: Rows, scores: Array
 ) -> None:
     """Add some trees' leaf `values` to all rows' scores, from each leaf's first class on."""
+    # The look at every cell repays only several trees.
+    if paths.is_plain and len(trees) > 1 and _is_below(rows.dense, paths.ceilings):
+        paths = paths._replace(is_below_ceilings=True)
     members, leaves = np.arange(len(scores), dtype=np.uint32), np.empty(len(scores), np.int32)
-    memory = rows.dense.ravel(), members, np.empty(_WALKERS, _WALKER), leaves
+    memory = rows.dense.ravel(), members, _make_walkers(), leaves
     _add_scores(paths, trees.start, trees.stop, values, classes, rows, *memory, scores)
 
 
 @inline
 def _word(left: Any, column: Any, low: Any, width: Any) -> Any:
     """The `width` bytes from `low` on, counted round from 255 to 0, go to the node after `left`."""
-    return np.uint64(left << 32 | (column & (_PLAIN_COLUMNS - 1)) << 16 | width << 8 | low & 255)
+    return np.uint64(left << 32 | (-low & 255) << 24 | width << 16 | column & (_PLAIN_COLUMNS - 1))
 
 
 @inline
@@ -89,7 +108,14 @@ def _left(word: Any) -> Any:
 
 @inline
 def _in_range(word: Any, byte: Any) -> Any:
-    return np.uint64(np.uint8(byte - np.uint8(word)) < np.uint8(word >> np.uint64(8)))
+    past_low = np.uint8(byte + np.uint8(word >> np.uint64(24)))
+    return np.uint64(past_low < np.uint8(word >> np.uint64(16)))
+
+
+@inline
+def _child_by_threshold(word: Any, byte: Any) -> Any:
+    """A byte from `low` on carries into `left`. This ignores where the range ends."""
+    return _left(word + (np.uint64(byte) << np.uint64(24)))
 
 
 @kernel
@@ -119,6 +145,10 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
             low = feature.first_byte + split.threshold + 1
             out.words[node] = _word(left, feature.column, low, width)
             is_plain &= detail.column >= 0 and detail.set == 0
+            if is_plain:
+                last = low + width - 1
+                ceiling = last if last <= 255 else -1
+                out.ceilings[feature.column] = min(out.ceilings[feature.column], ceiling)
             for place in range(left, left + 2):
                 child = split.children[place - left]
                 if child >= 0:
@@ -131,58 +161,108 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
     return is_plain
 
 
-@inline
-def _step_plainly(words: Array, cells: Array, walkers: Array) -> None:
-    for i in range(np.uint64(len(walkers))):
-        walker = walkers[i]
-        word = words[walker.node]
-        byte = cells[walker.first_cell + np.uint16(word >> np.uint64(16))]
-        walker.node = _left(word) + _in_range(word, byte)
+@kernel
+def _is_below(dense: Array, ceilings: Array) -> bool:
+    for row in range(len(dense)):
+        is_above = False
+        for column in range(np.uint64(len(ceilings))):
+            is_above |= dense[row, column] > ceilings[column]
+        if is_above:
+            return False
+    return True
 
 
 @inline
-def _step(paths: Paths, root: int, rows: Rows, cells: Array, walkers: Array) -> None:
-    words, details = paths.words[root:], paths.details[root:]
-    for i in range(np.uint64(len(walkers))):
-        walker = walkers[i]
-        word, detail, byte = words[walker.node], details[walker.node], np.uint8(0)
+def _step_twice_by_thresholds(words: Array, cells: Array, walkers: _Walkers, count: Any) -> None:
+    first_cells, nodes = walkers.first_cells, walkers.nodes
+    for i in range(count):
+        node, first_cell = np.uint64(nodes[i]), first_cells[i]
+        for _ in range(2):
+            word = words[node]
+            node = _child_by_threshold(word, cells[first_cell + np.uint16(word)])
+        nodes[i] = node
+
+
+@inline
+def _step_plainly(words: Array, cells: Array, walkers: _Walkers, count: Any) -> None:
+    first_cells, nodes = walkers.first_cells, walkers.nodes
+    for i in range(count):
+        word = words[nodes[i]]
+        byte = cells[first_cells[i] + np.uint16(word)]
+        nodes[i] = _left(word) + _in_range(word, byte)
+
+
+@inline
+def _step(paths: Paths, root: int, rows: Rows, cells: Array, walkers: _Walkers, count: Any) -> None:
+    words, details, nodes = paths.words[root:], paths.details[root:], walkers.nodes
+    for i in range(count):
+        word, detail, byte = words[nodes[i]], details[nodes[i]], np.uint8(0)
         if detail.column < 0:
-            byte = listed_bin(rows, walker.row, paths.features[~detail.column])
+            byte = listed_bin(rows, walkers.rows[i], paths.features[~detail.column])
         elif len(cells):
-            byte = cells[walker.first_cell + np.uint32(detail.column)]
+            byte = cells[walkers.first_cells[i] + np.uint32(detail.column)]
         in_set = paths.sets[detail.set, np.uint8(byte >> 6)] >> np.uint64(byte & 63)
-        walker.node = _left(word) + (_in_range(word, byte) | in_set & np.uint64(1))
+        nodes[i] = _left(word) + (_in_range(word, byte) | in_set & np.uint64(1))
+
+
+@inline
+def _drop_arrived(words: Array, walkers: _Walkers, count: Any, reached: Array) -> Any:
+    """Note the node that each row has reached, and count the rows that walk on."""
+    rows, first_cells, nodes = walkers
+    kept = np.uint64(0)
+    for i in range(count):
+        row, node = rows[i], nodes[i]
+        reached[row] = node
+        rows[kept], first_cells[kept], nodes[kept] = row, first_cells[i], node
+        kept += np.uint64(_left(words[node]) != node)
+    return kept
 
 
 @kernel
 def _find_leaves(
-    paths: Paths, tree: int, rows: Rows, cells: Array, members: Array, walkers: Array, leaves: Array
+    paths: Paths,
+    tree: int,
+    rows: Rows,
+    cells: Array,
+    members: Array,
+    walkers: _Walkers,
+    leaves: Array,
 ) -> None:
     """`cells` is `rows.dense`, flat."""
     root = 2 * paths.starts[tree] + tree
     words, numbers = paths.words[root:], paths.leaves[root:]
-    stride = min(_STRIDE, paths.starts[tree + 1] - paths.starts[tree])
-    n_started, n_walking = 0, np.uint64(0)
-    while n_walking or n_started < len(members):
-        joining = members[n_started : n_started + len(walkers) - np.int64(n_walking)]
-        for i in range(np.uint64(len(joining))):
-            walker, row = walkers[n_walking + i], joining[i]
-            walker.row, walker.node, walker.first_cell = row, 0, row * rows.dense.shape[1]
-        n_started += len(joining)
-        n_walking += np.uint64(len(joining))
-        for _ in range(stride):
-            if paths.is_plain:
-                _step_plainly(words, cells, walkers[:n_walking])
-            else:
-                _step(paths, root, rows, cells, walkers[:n_walking])
-        kept = np.uint64(0)
-        for i in range(n_walking):
-            row, node = walkers[i].row, walkers[i].node
-            leaves[row], walkers[kept] = node, walkers[i]
-            kept += np.uint64(_left(words[node]) != node)
-        n_walking = kept
-    for row in members:
-        leaves[row] = numbers[np.uint32(leaves[row])]
+    # Few rows arrive before the depth of a balanced tree, so looking for them sooner is a waste.
+    balanced_depth = 0
+    while (paths.starts[tree + 1] - paths.starts[tree]) >> balanced_depth:
+        balanced_depth += 1
+    for first in range(0, len(members), _WALKERS):
+        group = members[first : first + _WALKERS]
+        count, stride = np.uint64(len(group)), balanced_depth
+        for i in range(count):
+            walkers.rows[i], walkers.nodes[i] = group[i], 0
+            walkers.first_cells[i] = group[i] * rows.dense.shape[1]
+        while count:
+            for _ in range((stride + 1) // 2 if paths.is_below_ceilings else stride):
+                if paths.is_below_ceilings:
+                    _step_twice_by_thresholds(words, cells, walkers, count)
+                elif paths.is_plain:
+                    _step_plainly(words, cells, walkers, count)
+                else:
+                    _step(paths, root, rows, cells, walkers, count)
+            count, stride = _drop_arrived(words, walkers, count, leaves), min(stride, _STRIDE)
+        for row in group:
+            leaves[row] = numbers[np.uint32(leaves[row])]
+
+
+@inline
+def _add_by_fours(values: Array, scores: Array) -> None:
+    """`scores += values`, for four or more. The last four may overlap the four before."""
+    last = len(values) - 4
+    tail = simd.load_four(scores, last) + simd.convert(simd.load_four(values, last), np.float64)
+    for lane in range(0, last, 4):
+        four = simd.convert(simd.load_four(values, lane), np.float64)
+        simd.store_four(scores, lane, simd.load_four(scores, lane) + four)
+    simd.store_four(scores, last, tail)
 
 
 @kernel
@@ -195,15 +275,18 @@ def _add_scores(
     rows: Rows,
     cells: Array,
     members: Array,
-    walkers: Array,
+    walkers: _Walkers,
     leaves: Array,
     scores: Array,
 ) -> None:
     for tree in range(first_tree, end_tree):
         _find_leaves(paths, tree, rows, cells, members, walkers, leaves)
         first_leaf = paths.starts[tree] + tree
-        for row in range(len(members)):
+        for row in range(np.uint64(len(members))):
             leaf = np.uint64(first_leaf + leaves[row])
+            if values.shape[1] >= 4:
+                _add_by_fours(values[leaf], scores[row])
+                continue
             first_class = np.uint64(classes[leaf])
             for lane in range(np.uint64(values.shape[1])):
                 scores[row, first_class + lane] += values[leaf, lane]
