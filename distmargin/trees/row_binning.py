@@ -15,6 +15,8 @@ from distmargin.trees.binning import Bins
 from distmargin.trees.layout import SPARSE, Layout, bin_of, find_bins_of, make_layout
 from distmargin.trees.rows import Rows, join_lists
 
+_PADDING = 16  # a cache line: columns a power of two apart would compete for a few cache sets
+
 
 def bin_rows(tables: Sequence[Table], bins: Bins, layout: Layout, threads: Threads) -> Rows:
     """Bin rows under a layout without bundles."""
@@ -52,7 +54,7 @@ def _bin(chunks: list[Chunk], bins: Bins, layout: Layout, threads: Threads) -> t
     def fill(chunk: Chunk) -> Rows:
         if isinstance(chunk.table, StridedTable) and not layout.has_sparse:
             block = np.empty(strided.BLOCK_ROWS), np.empty(strided.BLOCK_ROWS, np.uint32)
-            stage = np.empty((len(zero_row), strided.BLOCK_ROWS), np.uint32)
+            stage = np.empty((len(zero_row), strided.BLOCK_ROWS + _PADDING), np.uint32)
             source = chunk.table.describe(), chunk.start, bins.edges, bins.starts, features
             _bin_columns(*source, *block, stage, dense[chunk.rows], clashes)
             return Rows(dense[chunk.rows], *join_lists([], has_sparse=False))
