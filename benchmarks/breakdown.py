@@ -154,7 +154,8 @@ def breakdown(clock: Stopwatch) -> Iterator[str]:
     data = sets.load("covertype")
     with two_workers() as client:
         layouts = [spread(client, data, n_workers) for n_workers in (1, 2)]
-        fit_ours(*layouts[1])  # compiles
+        for each in layouts:
+            fit_ours(*each)  # compiles, and takes the layout's memory from the system
         one, two = (_profile(client, *each) for each in layouts)
     lines = [row(stage, f"{one[stage]:.2f}", f"{two[stage]:.2f}") for stage in one]
     yield "\n".join([header("Stage", "One worker", "Two workers"), *lines])
