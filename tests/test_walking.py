@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from distmargin.compute.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.table import DenseTable
+from distmargin.trees import walking
 from distmargin.trees.binning import Bins
 from distmargin.trees.forest import Forest, Shape, Tree, find_leaves
 from distmargin.trees.routing import SPLIT
@@ -94,3 +95,16 @@ def test_scores_are_the_sums_of_a_plain_walk(groups, features, missing_share, n_
     scores = np.zeros_like(expected)
     Forest.of(trees, BINS, n_classes).add_scores(layout, rows, scores, Threads())
     np.testing.assert_array_equal(scores, expected)
+
+
+@pytest.mark.parametrize(("missing_share", "is_short"), [(0, True), (0.2, False)])
+def test_only_rows_without_missing_cells_take_the_short_steps(monkeypatch, missing_share, is_short):
+    rng, taken = np.random.default_rng(0), []
+    _, rows, layout = random_rows(rng, 300, missing_share, ([[0], [1], [2], [3]], []))
+    shape = random_tree(rng, 40, [0, 1, 2, 3])
+    tree = Tree(shape, np.ones((41, 3), np.float32), np.zeros(41, np.int16))
+    monkeypatch.setattr(
+        walking, "_add_scores", lambda paths, *_: taken.append(paths.is_below_ceilings)
+    )
+    Forest.of([tree, tree], BINS, 3).add_scores(layout, rows, np.zeros((300, 3)), Threads())
+    assert set(taken) == {is_short}

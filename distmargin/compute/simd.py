@@ -72,12 +72,13 @@ def _vector_of(array: Any) -> _VectorType:
     return _VectorType(lanes.dtype, lanes.shape[0])
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Point at `args[0][args[1]]`, for a one-dimensional contiguous array."""
+def _address(context: Any, builder: Any, signature: Any, args: Any, count: int = 1) -> Any:
+    """Point at `count` items from `args[0][args[1]]`, for a one-dimensional contiguous array."""
     array = context.make_array(signature.args[0])(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
     if config.BOUNDSCHECK:
-        cgutils.do_boundscheck(context, builder, index, array.nitems)
+        for end in index, builder.add(index, index.type(count - 1)):
+            cgutils.do_boundscheck(context, builder, end, array.nitems)
     return builder.gep(array.data, [index])
 
 
@@ -238,7 +239,7 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
 
 def _address_of_four(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     four = context.get_value_type(_VectorType(signature.args[0].dtype, 4))
-    return builder.bitcast(_address(context, builder, signature, args), four.as_pointer())
+    return builder.bitcast(_address(context, builder, signature, args, 4), four.as_pointer())
 
 
 @_intrinsic

@@ -40,9 +40,9 @@ class Paths(NamedTuple):
     leaves: Array  # the number of each node that is a leaf
     details: Array  # of _DETAIL
     sets: Array  # uint64 (sets, 4)
-    ceilings: Array  # int16: for each column, the byte up to which its splits are mere thresholds
+    ceilings: Array  # int16: a column's splits are mere thresholds up to this byte; -1 if never
     is_plain: bool  # if the words say all
-    is_below_ceilings: bool  # if the rows at hand are known to be
+    is_below_ceilings: bool  # set in the copy for a block of rows, if no cell exceeds its ceiling
 
 
 class _Walkers(NamedTuple):
@@ -97,7 +97,11 @@ def add_scores(
 
 @inline
 def _word(left: Any, column: Any, low: Any, width: Any) -> Any:
-    """The `width` bytes from `low` on, counted round from 255 to 0, go to the node after `left`."""
+    """The `width` bytes from `low` on, counted round from 255 to 0, go to the node after `left`.
+
+    From the top, the bits are 32 of `left`, 8 of `-low`, 8 of `width` and 16 of `column`.
+    `-low` lies just under `left`, so that adding a byte to it can carry into the child.
+    """
     return np.uint64(left << 32 | (-low & 255) << 24 | width << 16 | column & (_PLAIN_COLUMNS - 1))
 
 
@@ -242,12 +246,14 @@ def _find_leaves(
             walkers.rows[i], walkers.nodes[i] = group[i], 0
             walkers.first_cells[i] = group[i] * rows.dense.shape[1]
         while count:
-            for _ in range((stride + 1) // 2 if paths.is_below_ceilings else stride):
-                if paths.is_below_ceilings:
+            if paths.is_below_ceilings:
+                for _ in range(0, stride, 2):
                     _step_twice_by_thresholds(words, cells, walkers, count)
-                elif paths.is_plain:
+            elif paths.is_plain:
+                for _ in range(stride):
                     _step_plainly(words, cells, walkers, count)
-                else:
+            else:
+                for _ in range(stride):
                     _step(paths, root, rows, cells, walkers, count)
             count, stride = _drop_arrived(words, walkers, count, leaves), min(stride, _STRIDE)
         for row in group:
@@ -284,7 +290,7 @@ def _add_scores(
         first_leaf = paths.starts[tree] + tree
         for row in range(np.uint64(len(members))):
             leaf = np.uint64(first_leaf + leaves[row])
-            if values.shape[1] >= 4:
+            if values.shape[1] >= 4:  # such leaves hold every class, so they start at the first
                 _add_by_fours(values[leaf], scores[row])
                 continue
             first_class = np.uint64(classes[leaf])
