@@ -1,8 +1,8 @@
 """Fit on Covertype and on ten times as many rows, and compare time and memory.
 
 Copies of the training rows get jitter on their ten measurements and go to Parquet files, which two
-one-thread workers, and then one, read for themselves. Every fit has a new driver and new workers,
-so that no peak of memory hides another. Memory is resident memory, from Linux's /proc.
+one-thread workers, and then one, read for themselves. Each size and layout has a new driver and
+workers, so that no peak of memory hides another. Memory is the first fit's, from Linux's /proc.
 """
 
 import argparse
@@ -35,7 +35,7 @@ class Measurement(NamedTuple):
     rounds: int
     seconds: float
     worker_bytes: int  # the workers' peaks beyond the loaded input, summed
-    driver_bytes: int  # its whole peak
+    driver_bytes: int  # its peak, input and imports included
 
 
 def write_copies(folder: Path, n_copies: int, n_rows: int | None) -> list[Path]:
