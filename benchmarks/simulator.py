@@ -20,8 +20,8 @@ from unittest import mock
 import dask.array as da
 import numpy as np
 
-from distmargin.compute.collective import Collective
-from distmargin.compute.mailbox import Arrays
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.comm.mailbox import Arrays
 from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks, engine_for
 from distmargin.engines.local import LocalEngine

@@ -15,10 +15,10 @@ from distmargin.boosting.added_columns import (
     N_FOLDS,
     CategoryStatistics,
 )
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import mix_each, seed_for
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.data.holdout import RowIdentity
 from distmargin.data.shard import Shard
 from distmargin.data.table import batches_of

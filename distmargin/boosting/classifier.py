@@ -11,7 +11,7 @@ from distmargin.boosting.settings import RoundParams
 from distmargin.boosting.tree_size import Pilot
 from distmargin.boosting.weights import TIE, RowWeights
 from distmargin.compute import blocks
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import Labels, LeafIndices, Weights
 from distmargin.trees.forest import Tree, TreeStructure
 

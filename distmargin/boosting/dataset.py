@@ -11,7 +11,7 @@ from distmargin.boosting.added_columns import AddedColumns
 from distmargin.boosting.category_statistics import assign_folds, fit_statistics, large_features
 from distmargin.boosting.rows import LabelledRows
 from distmargin.boosting.settings import BoostingParams
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import power_of_two_above
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import sum_of_rows

@@ -15,7 +15,7 @@ from distmargin.boosting.rows import RowSet
 from distmargin.boosting.sampling import count_losses, level_for
 from distmargin.compute import blocks, simd
 from distmargin.compute.exact import bucket_sums, power_of_two_above, round_buckets
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.simd import Vector
 from distmargin.losses import relative
 from distmargin.losses.relative import CURVATURE, GRADIENT, LEADS, RelativeLoss

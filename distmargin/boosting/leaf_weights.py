@@ -5,7 +5,7 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.boosting.rows import RowSet
 from distmargin.compute.exact import fixed_point_bits
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import LeafIndices, Weights
 from distmargin.trees.forest import TreeStructure
 

@@ -8,7 +8,7 @@ from scipy.optimize import brentq
 from distmargin._types import Array
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.weights import RowWeights
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 
 _MAX_STEP = 100.0
 _MAX_LOG_ODDS = 400.0  # so that twice the largest step cannot overflow them

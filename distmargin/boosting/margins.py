@@ -4,7 +4,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.rows import RowSet
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import Labels, LeafIndices
 from distmargin.trees.forest import Tree
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.settings import Directions
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.data.schema import Schema
 
 _BISECTIONS = 24  # the bits of a float32 step

@@ -6,7 +6,7 @@ from distmargin.boosting.diagnosis import diagnose
 from distmargin.boosting.events import Ending, Round, Setup, Start
 from distmargin.boosting.rounds import RoundLoop
 from distmargin.boosting.setup import set_up
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.memory import give_back_freed
 from distmargin.data.part import RankData

@@ -11,7 +11,7 @@ from distmargin.boosting.rows import RowSet
 from distmargin.boosting.settings import RoundParams
 from distmargin.boosting.weights import RowWeights
 from distmargin.compute import simd
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import Labels
 from distmargin.trees.forest import Tree, TreeStructure
 

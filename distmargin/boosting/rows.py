@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import ExactSums
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import Hashes, Labels, Weights

@@ -13,7 +13,7 @@ from distmargin._types import Array
 from distmargin.boosting.rows import LabelledRows
 from distmargin.compute import blocks, simd
 from distmargin.compute.hashing import is_drawn
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import RowIndices, VectorStatistics
 

@@ -19,7 +19,7 @@ from distmargin.boosting.rows import RowSet
 from distmargin.boosting.settings import MAX_LEAVES, RoundParams
 from distmargin.boosting.tree_size import grow_pilot
 from distmargin.boosting.validation import Evaluation
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.memory import check_memory, give_back_freed

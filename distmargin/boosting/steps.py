@@ -9,7 +9,7 @@ from distmargin.boosting.derivatives import LeafSums
 from distmargin.boosting.leaf_weights import real_weights
 from distmargin.boosting.rows import RowSet
 from distmargin.compute.exact import power_of_two_above, to_fixed_point
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.forest import Tree, TreeStructure
 from distmargin.trees.growing.routing import SPLIT
 

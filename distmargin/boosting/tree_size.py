@@ -14,7 +14,7 @@ from distmargin.boosting.rows import RowSet
 from distmargin.compute import blocks
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import draw
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.data.holdout import RowIdentity
 from distmargin.data.memory import give_back_freed
 from distmargin.trees.arrays import Labels, Weights

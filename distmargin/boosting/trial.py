@@ -7,7 +7,7 @@ from distmargin.boosting.dataset import Dataset
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.settings import RoundParams
 from distmargin.boosting.validation import Evaluation
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 
 

@@ -10,7 +10,7 @@ from distmargin.boosting.eval_metric import Metric
 from distmargin.boosting.links import LINKS, Link
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.weights import vectorised_exp
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import Labels, Scores
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.forest import Forest, Tree

@@ -13,7 +13,7 @@ from distmargin.compute.exact import (
     power_of_two_above,
     round_buckets,
 )
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.growing.histograms import CLASS_BITS
 
 # A perfect tree's vote would be infinite; it gets the vote of this error instead.

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from dask.system import CPU_COUNT
 
-from distmargin.compute import kernel_targets
+from distmargin.compute.jit import kernel_targets
 from distmargin.engines.local import machine_memory
 from distmargin.warmup import exercises
 from distmargin.warmup.building import NATIVE, warm_up

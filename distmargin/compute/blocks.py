@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline
+from distmargin.compute.jit.kernel import inline
 from distmargin.compute.simd import Vector
 
 MAX_VECTOR_LANES, BLOCK_LANES = 8, 16

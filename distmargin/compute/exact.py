@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.threads import Threads
 
 # A term adds less than 2**32 to any int64 sum in the package, or is scaled by the row count.

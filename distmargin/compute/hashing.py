@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 
 
 @inline

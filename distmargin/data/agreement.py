@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
-from distmargin.compute.relay import allgather_evenly
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data import columns, times
 from distmargin.data.part import column_at, column_names, has_string_names
 from distmargin.data.partition import Partition

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import mix_each
 
 _HEAVY_SHARE = 1 / 64  # of all copies: training cannot spare such a group

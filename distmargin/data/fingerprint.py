@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import mix
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.frames import is_foreign_frame
 from distmargin.data.part import RankData

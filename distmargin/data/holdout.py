@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import binom
 
 from distmargin._types import Array
-from distmargin.compute.collective import Arrays, Collective
+from distmargin.compute.comm.collective import Arrays, Collective
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import draw, mix_each, seed_for
 from distmargin.data import copies

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.data import columns
 from distmargin.data.part import column_at
 from distmargin.data.schema import Schema

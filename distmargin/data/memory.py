@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.data.part import RankData
 
 USABLE_SHARE = 0.95  # past which Dask's nanny kills a worker

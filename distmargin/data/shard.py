@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import MAX_ROWS, to_fixed_point
 from distmargin.data import columns
 from distmargin.data.agreement import agree_on_schema

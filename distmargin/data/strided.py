@@ -11,7 +11,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline, subroutine
+from distmargin.compute.jit.kernel import inline, subroutine
 
 BLOCK_ROWS = 256
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from distmargin._types import Array
 from distmargin.compute.hashing import mix
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.data import strided
 
 # A chunk's float64 copy stays in the cache, yet is large enough to hide Python's overhead.

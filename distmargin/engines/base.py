@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
-from distmargin.compute.collective import AbortedError, Collective
+from distmargin.compute.comm.collective import AbortedError, Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 

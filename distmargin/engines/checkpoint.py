@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from distmargin import model_file
 from distmargin._storage import is_folder, without_secrets
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import fingerprints
 from distmargin.data.part import RankData

@@ -10,9 +10,9 @@ from typing import Any
 import psutil
 from dask.system import CPU_COUNT
 
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel_helpers import helping
-from distmargin.compute.mailbox import Mailbox, within_process
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.comm.mailbox import Mailbox, within_process
+from distmargin.compute.jit.kernel_helpers import helping
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.engines.base import Program, root_cause, thread_count

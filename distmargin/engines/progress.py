@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from distmargin.compute import kernel_watch
-from distmargin.compute.kernel_watch import Compiling
+from distmargin.compute.jit import kernel_watch
+from distmargin.compute.jit.kernel_watch import Compiling
 from distmargin.engines.base import Engine, Program, without
 from distmargin.engines.supervisor import Progress
 

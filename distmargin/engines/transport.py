@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from distributed.comm import Comm, connect, parse_address
 
-from distmargin.compute.mailbox import Arrays, Mailbox
+from distmargin.compute.comm.mailbox import Arrays, Mailbox
 from distmargin.engines.config import Deadlines
 from distmargin.engines.dask.internals import take_socket
 from distmargin.engines.wire import Wires, closed

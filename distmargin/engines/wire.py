@@ -16,7 +16,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from distmargin.compute.mailbox import AbortedError, Arrays, Mailbox, check_sequence
+from distmargin.compute.comm.mailbox import AbortedError, Arrays, Mailbox, check_sequence
 
 # It yields the event that its socket must wait for.
 _Transfer: TypeAlias = Generator[int, None, Any]

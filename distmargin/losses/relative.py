@@ -19,7 +19,7 @@ from numba import extending
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline
+from distmargin.compute.jit.kernel import inline
 from distmargin.compute.simd import Vector
 
 LEADS, GRADIENT, CURVATURE = range(3)

@@ -12,8 +12,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
-from distmargin.compute.relay import allgather_evenly
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk
 from distmargin.svm.coding import Coding

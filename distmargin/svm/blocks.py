@@ -4,7 +4,7 @@ Blocks are in units of the row's cost, so the feasible set is the same for all r
 """
 
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline
+from distmargin.compute.jit.kernel import inline
 from distmargin.compute.simd import Vector
 from distmargin.svm.machines import Margins
 

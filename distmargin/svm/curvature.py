@@ -12,7 +12,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.compute.jit.kernel import inline, kernel, subroutine
 from distmargin.svm import blocks, wide
 from distmargin.svm import wide_rows as strips
 from distmargin.svm.machines import Margins

@@ -27,7 +27,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.simd import Vector
 from distmargin.svm import blocks, wide
 from distmargin.svm.blocks import MIN_CURVATURE

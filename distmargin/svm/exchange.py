@@ -3,8 +3,8 @@
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Arrays, Collective
-from distmargin.compute.kernel import kernel
+from distmargin.compute.comm.collective import Arrays, Collective
+from distmargin.compute.jit.kernel import kernel
 
 _SMALL_BYTES = 64 * 1024  # below this, an exchange costs its latency whatever it carries
 

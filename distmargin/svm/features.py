@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.shard import Shard
 from distmargin.data.table import Chunk, SparseTable, chunks_of

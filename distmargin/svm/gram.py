@@ -14,7 +14,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.svm import blocks, wide
 from distmargin.svm import wide_rows as strips
 from distmargin.svm.blocks import MIN_CURVATURE

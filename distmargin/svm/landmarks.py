@@ -6,10 +6,10 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.compute.hashing import mix, seed_for
-from distmargin.compute.kernel import kernel
-from distmargin.compute.relay import allgather_evenly
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.shard import Shard
 from distmargin.data.table import Entries, chunks_of, hash_rows, take_rows

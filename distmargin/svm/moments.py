@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk
 from distmargin.svm.coding import Coding

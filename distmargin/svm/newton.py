@@ -22,7 +22,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.svm import blocks, wide
 from distmargin.svm.curvature import FreeRows
 from distmargin.svm.newton_system import newton_system

@@ -20,8 +20,8 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import kernel
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.svm import blocks, wide
 from distmargin.svm.exchange import sum_sparse

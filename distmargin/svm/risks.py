@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.losses import Loss
 from distmargin.svm.gram import GramDescent

@@ -7,7 +7,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.simd import Vector
 
 _ONE, _TWO = np.uint64(1), np.uint64(2)  # or indices would become signed

@@ -13,8 +13,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import kernel
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.losses import Loss
 from distmargin.losses.checking import negative_loss

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Arrays
+from distmargin.compute.comm.collective import Arrays
 from distmargin.svm.descent import Descent
 from distmargin.svm.exchange import pack, unpack
 from distmargin.svm.newton import Newton, ProxHistory

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema

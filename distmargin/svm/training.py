@@ -8,7 +8,7 @@ from typing import Any, TypeGuard
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.memory import check_memory
 from distmargin.data.part import RankData

@@ -12,7 +12,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.svm import wide_rows as strips
 from distmargin.svm.blocks import MIN_CURVATURE
 from distmargin.svm.machines import MAX_VECTOR_CLASSES, STRIP_LANES

@@ -10,7 +10,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import subroutine
+from distmargin.compute.jit.kernel import subroutine
 from distmargin.svm.blocks import MAX_BISECTIONS, ROUNDING
 from distmargin.svm.machines import STRIP_LANES, Margins
 from distmargin.svm.rows import FeatureRows, span

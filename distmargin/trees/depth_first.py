@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.forest import Forest
 
 NONE = -1

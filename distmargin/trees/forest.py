@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Table
 from distmargin.trees import predictor

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.binning.layout import bin_of
 from distmargin.trees.predictor import LeafValues, Paths, in_range, left_child

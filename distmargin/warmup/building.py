@@ -15,8 +15,8 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from distmargin.compute import kernel_targets, kernel_watch, numba_internals
-from distmargin.compute.kernel_types import Signature
+from distmargin.compute.jit import kernel_targets, kernel_watch, numba_internals
+from distmargin.compute.jit.kernel_types import Signature
 
 NATIVE = "native"  # this machine's own CPU, or what numba's variables name
 

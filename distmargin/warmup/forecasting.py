@@ -5,8 +5,8 @@ from pathlib import Path
 
 from dask.system import CPU_COUNT
 
-from distmargin.compute import kernel_forecast
-from distmargin.compute.kernel_forecast import Call
+from distmargin.compute.jit import kernel_forecast
+from distmargin.compute.jit.kernel_forecast import Call
 from distmargin.warmup.building import NATIVE, warm_up
 from distmargin.warmup.exercises import typical_fits
 

@@ -9,7 +9,7 @@ import xgboost
 from xgboost.core import XGBoostError
 from xgboost.tracker import RabitTracker
 
-from distmargin.compute.collective import AbortedError, Collective
+from distmargin.compute.comm.collective import AbortedError, Collective
 
 # How long the tracker waits for ranks to arrive or to leave. They do both right after an exchange.
 _TRACKER_SECONDS = 30

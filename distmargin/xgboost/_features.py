@@ -8,7 +8,7 @@ import xgboost
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard
 from distmargin.data.table import Chunk, SparseTable, chunks_of

@@ -13,7 +13,7 @@ from scipy.special import softmax
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.threads import Threads
 from distmargin.losses import LOSS_NAMES, Loss, get_loss, relative
 from distmargin.losses.relative import CURVATURE, GRADIENT, LEADS, RELATIVE_LOSSES, RelativeLoss

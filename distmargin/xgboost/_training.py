@@ -12,7 +12,7 @@ from distmargin._types import Array
 from distmargin.boosting.automatic import stops_early
 from distmargin.boosting.events import Ending
 from distmargin.boosting.settings import StopReason
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.holdout import RowIdentity

@@ -6,7 +6,7 @@ import pytest
 from samples import mixed_frame, on_ranks
 
 from distmargin import MarginBoostClassifier
-from distmargin.compute.relay import allgather_evenly
+from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data.agreement import agree_on_schema
 from distmargin.data.holdout import _smallest_distinct
 from distmargin.data.part import Part, RankData

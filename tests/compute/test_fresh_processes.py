@@ -15,17 +15,17 @@ import psutil
 import pytest
 
 import distmargin
-from distmargin.compute import (
+from distmargin.compute import simd
+from distmargin.compute.jit import (
     kernel_claims,
     kernel_forecast,
     kernel_helpers,
     kernel_targets,
     kernel_types,
     kernel_watch,
-    simd,
 )
-from distmargin.compute.kernel import kernel
-from distmargin.compute.kernel_forecast import Call
+from distmargin.compute.jit.kernel import kernel
+from distmargin.compute.jit.kernel_forecast import Call
 from distmargin.svm.rows import FeatureRows
 
 DRAW = """
@@ -55,7 +55,7 @@ def test_a_zip_brings_kernels_for_the_cpus_that_can_run_them(tmp_path):
     checks = """
 from importlib import resources
 import llvmlite.binding, numba
-from distmargin.compute import kernel_forecast
+from distmargin.compute.jit import kernel_forecast
 assert ".zip" in hashing.__file__ and kernel_forecast._recorded_fits()
 assert resources.files("distmargin").joinpath("report", "report.css").read_text()
 own = numba.njit(lambda: 1).targetctx.codegen().magic_tuple()[1]

@@ -9,13 +9,13 @@ import zipfile
 import numba
 import pytest
 
-from distmargin.compute import numba_internals
+from distmargin.compute.jit import numba_internals
 
 PROGRAM = """
 import sys
 import numpy as np
 from distmargin.compute import simd
-from distmargin.compute.kernel import subroutine
+from distmargin.compute.jit.kernel import subroutine
 from numba import typeof
 
 @subroutine
@@ -39,7 +39,7 @@ from typing import NamedTuple
 
 from numba import extending
 
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from sample import helpers
 from sample.helpers import shifted
 
@@ -87,7 +87,7 @@ import enum
 
 import numpy as np
 
-from distmargin.compute.kernel import subroutine
+from distmargin.compute.jit.kernel import subroutine
 from sample.intrinsics import combine
 
 SHIFT = 10
@@ -262,14 +262,14 @@ def test_a_process_suspended_while_it_writes_blocks_no_other(cache):
 DIGESTS = """
 import importlib, pathlib, sys
 import distmargin
-from distmargin.compute.kernel_cache import KernelCache
+from distmargin.compute.jit.kernel_cache import KernelCache
 
 root = pathlib.Path(distmargin.__file__).parent
 paths = [path for path in root.rglob("*.py") if "\\n@kernel\\n" in path.read_text()]
 names = [".".join(path.relative_to(root.parent).with_suffix("").parts) for path in paths]
 if sys.argv[1] == "1":  # compiling must leave no trace in the objects that are digested
     from distmargin.compute import simd
-    from distmargin.compute.kernel import subroutine
+    from distmargin.compute.jit.kernel import subroutine
     from numba import typeof
     subroutine(lambda v: simd.total(2 * simd.load(v, 0))).compile((typeof(simd.zeros(1, int, 4)),))
 for module in [importlib.import_module(n) for n in sorted(names, reverse=sys.argv[1] == "1")]:

@@ -9,7 +9,7 @@ from samples import numbers, on_ranks
 from scipy import sparse
 
 from distmargin import AdaBoostMEClassifier, KernelMultiSVC, LinearMultiSVC, MarginBoostClassifier
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part
 from distmargin.data.shard import load_shard

@@ -23,7 +23,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from distmargin.cli.cluster import connected
-from distmargin.compute.collective import AbortedError
+from distmargin.compute.comm.collective import AbortedError
 from distmargin.data.part import Part, RankData
 from distmargin.engines.base import Failures, WorkerLostError
 from distmargin.engines.choice import engine_for

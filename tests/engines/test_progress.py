@@ -14,7 +14,7 @@ def compiling_program():
     """Made here, so that workers get it by value."""
 
     def program(data, collective, threads):
-        from distmargin.compute.kernel import kernel
+        from distmargin.compute.jit.kernel import kernel
 
         unique = time.time_ns()
         yield kernel(lambda: unique)() == unique

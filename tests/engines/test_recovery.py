@@ -102,7 +102,7 @@ def test_an_svm_recovers_within_its_gap(client, caplog):
             os.kill(pids[min(pids)], signal.SIGKILL)
 
     def slow_down():  # or the ranks would finish before the driver sees a round
-        from distmargin.compute.collective import Collective
+        from distmargin.compute.comm.collective import Collective
 
         original = Collective.begin_exchange
         Collective.begin_exchange = lambda *arguments: time.sleep(0.05) or original(*arguments)

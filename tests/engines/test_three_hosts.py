@@ -57,7 +57,7 @@ def test_cut_links_leave_the_same_trees(tmp_path):
 
 def slow_down():
     """Or the ranks would finish before the driver sees a round."""
-    from distmargin.compute.collective import Collective
+    from distmargin.compute.comm.collective import Collective
 
     original = Collective.begin_exchange
     Collective.begin_exchange = lambda self: time.sleep(0.02) or original(self)

@@ -3,7 +3,7 @@ import pytest
 from scipy.special import logsumexp
 
 from distmargin.compute import blocks
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.losses import relative
 
 pytestmark = pytest.mark.kernels

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import linalg, sparse
 from svm_oracle import MACHINES, objective
 
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.engines.local import LocalEngine

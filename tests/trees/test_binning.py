@@ -11,7 +11,7 @@ from hypothesis.extra.numpy import arrays
 from samples import binned_rows
 from scipy import sparse
 
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import ExactSums
 from distmargin.compute.threads import Threads
 from distmargin.data import holdout

@@ -13,9 +13,9 @@ import pytest
 from click.testing import CliRunner
 
 from distmargin.cli.main import main
-from distmargin.compute import kernel_forecast, kernel_targets, numba_internals
-from distmargin.compute.kernel_dispatch import Kernel
-from distmargin.compute.kernel_forecast import Call
+from distmargin.compute.jit import kernel_forecast, kernel_targets, numba_internals
+from distmargin.compute.jit.kernel_dispatch import Kernel
+from distmargin.compute.jit.kernel_forecast import Call
 from distmargin.warmup import building, exercises
 
 ROOT = Path(__file__).parents[2]

@@ -17,9 +17,9 @@ import distributed
 from distributed.comm import Comm, get_address_host
 from distributed.protocol import pickle
 
-from distmargin.compute import kernel_watch
-from distmargin.compute.collective import AbortedError, Collective
-from distmargin.compute.mailbox import Mailbox
+from distmargin.compute.comm.collective import AbortedError, Collective
+from distmargin.compute.comm.mailbox import Mailbox
+from distmargin.compute.jit import kernel_watch
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part, RankData
 from distmargin.engines import transport

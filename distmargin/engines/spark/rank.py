@@ -14,9 +14,9 @@ import pyarrow as pa
 from distributed.comm import Comm, connect
 from pyspark import BarrierTaskContext, TaskContext
 
-from distmargin.compute import kernel_watch
-from distmargin.compute.collective import AbortedError, Collective
-from distmargin.compute.mailbox import Mailbox
+from distmargin.compute.comm.collective import AbortedError, Collective
+from distmargin.compute.comm.mailbox import Mailbox
+from distmargin.compute.jit import kernel_watch
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part, RankData
 from distmargin.engines import transport

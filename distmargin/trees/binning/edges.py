@@ -8,8 +8,8 @@ import numpy as np
 from scipy import sparse
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk, Table, chunks_of
 from distmargin.trees.binning.survey import Survey

@@ -13,8 +13,8 @@ from scipy import sparse
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.collective import Collective
-from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.jit.kernel import inline, kernel, subroutine
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.binning.survey import Survey
 

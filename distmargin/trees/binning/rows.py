@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline
+from distmargin.compute.jit.kernel import inline
 
 
 class BinnedRows(NamedTuple):

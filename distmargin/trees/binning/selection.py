@@ -4,7 +4,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import RowIndices
 from distmargin.trees.binning.layout import SPARSE, TOTAL_SLOT, UNUSED, FeatureLayout

@@ -6,7 +6,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline
+from distmargin.compute.jit.kernel import inline
 from distmargin.compute.simd import Vector
 from distmargin.trees.arrays import Vectors
 from distmargin.trees.growing.cuts import NO_ENTRY, Bins, SplitParams, best_cut, squares

@@ -14,7 +14,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline, subroutine
+from distmargin.compute.jit.kernel import inline, subroutine
 from distmargin.compute.simd import Vector
 from distmargin.trees.arrays import Vectors
 

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (
     LeafIndices,

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Arrays, Collective
-from distmargin.compute.kernel import kernel
+from distmargin.compute.comm.collective import Arrays, Collective
+from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (
     LeafIndices,

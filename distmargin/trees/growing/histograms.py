@@ -22,7 +22,7 @@ from numba import extending, types
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline, kernel, subroutine
+from distmargin.compute.jit.kernel import inline, kernel, subroutine
 from distmargin.compute.simd import Vector
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (

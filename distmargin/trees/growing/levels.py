@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import kernel
+from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import (
     LeafIndices,
     NodeIndices,

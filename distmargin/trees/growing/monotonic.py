@@ -7,7 +7,7 @@ only steers the search. `boosting.monotonic` makes the leaves' values obey.
 import numpy as np
 
 from distmargin.compute import blocks
-from distmargin.compute.kernel import subroutine
+from distmargin.compute.jit.kernel import subroutine
 from distmargin.trees.arrays import Vectors
 from distmargin.trees.growing.cuts import NO_ENTRY, Bins, SplitParams
 

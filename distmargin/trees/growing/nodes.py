@@ -6,7 +6,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute.hashing import mix
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.growing.routing import SPLIT
 
 NONE = -1

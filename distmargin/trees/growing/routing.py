@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.kernel import inline, subroutine
+from distmargin.compute.jit.kernel import inline, subroutine
 from distmargin.trees.arrays import (
     RowIndices,
     Statistics,

@@ -4,7 +4,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import blocks
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (
     LeafIndices,

@@ -7,7 +7,7 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
 from distmargin.compute.hashing import is_drawn
-from distmargin.compute.kernel import inline, subroutine
+from distmargin.compute.jit.kernel import inline, subroutine
 from distmargin.trees.arrays import (
     Vectors,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import blocks, simd
-from distmargin.compute.kernel import inline, kernel
+from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.arrays import (
     NodeIndices,
 )

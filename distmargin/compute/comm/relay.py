@@ -3,7 +3,7 @@
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.collective import Collective
+from distmargin.compute.comm.collective import Collective
 
 _FEW_RANKS = 8  # to whom one rank sends its whole array sooner than a second exchange would
 

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from distmargin.compute import kernel_forecast
-from distmargin.compute.kernel_forecast import Call
-from distmargin.compute.kernel_types import Signature
+from distmargin.compute.jit import kernel_forecast
+from distmargin.compute.jit.kernel_forecast import Call
+from distmargin.compute.jit.kernel_types import Signature
 
 
 class Request(NamedTuple):

@@ -18,9 +18,9 @@ from typing import Any
 
 import numba
 
-from distmargin.compute import kernel_claims, kernel_targets, numba_internals
-from distmargin.compute.kernel_digest import digest
-from distmargin.compute.kernel_types import Signature
+from distmargin.compute.jit import kernel_claims, kernel_targets, numba_internals
+from distmargin.compute.jit.kernel_digest import digest
+from distmargin.compute.jit.kernel_types import Signature
 
 _CHECKSUM_BYTES = 32
 
@@ -98,7 +98,7 @@ def folders() -> list[Path]:
     """All of these are read, and the first that allows it is written."""
     if numba.config.CACHE_DIR:
         return [Path(numba.config.CACHE_DIR, "distmargin")]
-    package = Path(__file__).parents[1]
+    package = Path(__file__).parents[2]
     return [package / "__pycache__" / "kernels", numba_internals.user_cache_folder() / "distmargin"]
 
 

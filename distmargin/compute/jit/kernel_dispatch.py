@@ -8,10 +8,10 @@ from typing import Any
 import numba
 from numba import types
 
-from distmargin.compute import kernel_forecast, kernel_watch, numba_internals
-from distmargin.compute.kernel_cache import KernelCache
-from distmargin.compute.kernel_library import linking_only
-from distmargin.compute.kernel_types import Signature, writable
+from distmargin.compute.jit import kernel_forecast, kernel_watch, numba_internals
+from distmargin.compute.jit.kernel_cache import KernelCache
+from distmargin.compute.jit.kernel_library import linking_only
+from distmargin.compute.jit.kernel_types import Signature, writable
 
 _POLL_SECONDS = 0.05
 

@@ -17,7 +17,7 @@ from typing import Any
 from llvmlite import ir
 from numba import extending, types
 
-from distmargin.compute import numba_internals
+from distmargin.compute.jit import numba_internals
 
 # Known by name alone, since the cache keeps their versions apart.
 _TOOLCHAIN = sys.stdlib_module_names | {"llvmlite", "numba", "numpy"}

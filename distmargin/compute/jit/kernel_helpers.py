@@ -16,9 +16,9 @@ from pathlib import Path
 
 import numba
 
-from distmargin.compute import kernel_cache, kernel_claims, kernel_forecast, kernel_watch
-from distmargin.compute.kernel_dispatch import build_ahead
-from distmargin.compute.kernel_forecast import Call
+from distmargin.compute.jit import kernel_cache, kernel_claims, kernel_forecast, kernel_watch
+from distmargin.compute.jit.kernel_dispatch import build_ahead
+from distmargin.compute.jit.kernel_forecast import Call
 
 _MOST_HELPERS = 2  # with more, all would wait for the longest kernel
 _WORTH_A_START = 6  # kernels, since a helper's imports take as long as a few

@@ -12,8 +12,8 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 from typing import Any, NamedTuple
 
-from distmargin.compute import kernel_types
-from distmargin.compute.kernel_types import Signature
+from distmargin.compute.jit import kernel_types
+from distmargin.compute.jit.kernel_types import Signature
 
 _LIKELY, _POSSIBLE = 0.7, 0.45  # of the fits that began alike
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.compute.mailbox import AbortedError, Arrays, Mailbox, Transport, within_process
+from distmargin.compute.comm.mailbox import AbortedError, Arrays, Mailbox, Transport, within_process
 
 __all__ = ["AbortedError", "Arrays", "Collective"]
 

@@ -10,7 +10,7 @@ import llvmlite
 import numba
 import numpy as np
 
-from distmargin.compute import numba_internals
+from distmargin.compute.jit import numba_internals
 
 _SETTINGS = "BOUNDSCHECK", "DEBUGINFO_DEFAULT", "LOOP_VECTORIZE", "OPT", "SLP_VECTORIZE"
 

@@ -1,0 +1,1 @@
+"""The collective, and the messages beneath it."""
