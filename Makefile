@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: covertype test lint acceptance benchmark docs wheel forecast
+.PHONY: covertype test lint acceptance benchmark docs wheel
 
 covertype: $(VENV)/.core
 	$(BIN)/dask-submit --workers 2 jobs/covertype.py $(ARGS)
@@ -27,9 +27,6 @@ benchmark: $(VENV)/.benchmark
 
 wheel: $(VENV)/.development
 	$(BIN)/python deploy/build_wheel.py $(ARGS)
-
-forecast: $(VENV)/.core
-	$(BIN)/python -m distmargin.warmup.forecasting
 
 docs: $(VENV)/.docs
 	$(BIN)/mkdocs build --strict $(ARGS)

@@ -9,7 +9,7 @@ from typing import Any
 import click
 from dask.system import CPU_COUNT
 
-from distmargin.compute.jit import kernel_targets
+from distmargin.compute.jit import targets
 from distmargin.engines.local import machine_memory
 from distmargin.warmup import exercises
 from distmargin.warmup.building import NATIVE, warm_up
@@ -19,21 +19,20 @@ _SECONDS_BETWEEN_LINES = 10.0
 
 
 def warmup(cpus: Sequence[str], jobs: int | None, output: Path | None) -> None:
-    targets = [each for cpu in cpus or [NATIVE] for each in _targets(cpu)]
-    if output is not None and NATIVE in targets:
+    chosen = [each for cpu in cpus or [NATIVE] for each in _targets(cpu)]
+    if output is not None and NATIVE in chosen:
         raise click.UsageError("--output is for other machines, so give --cpu, such as common.")
     if not exercises.has_xgboost():
         click.echo("XGBoost is not installed, so its objective's kernels are left out.", err=True)
     jobs = jobs or max(1, min(CPU_COUNT, machine_memory() // _BYTES_PER_PROCESS))
-    found = warm_up(list(exercises.all_exercises()), targets, jobs, output, _track)
-    count = len({need for needs in found for need in needs})
-    click.echo(f"{count} kernels are ready for {', '.join(dict.fromkeys(targets))}.")
+    needs = warm_up(list(exercises.all_exercises()), chosen, jobs, output, _track)
+    click.echo(f"{len(needs)} kernels are ready for {', '.join(dict.fromkeys(chosen))}.")
 
 
 def _targets(cpu: str) -> Sequence[str]:
-    if cpu not in (known := [NATIVE, "common", *kernel_targets.PORTABLE]):
+    if cpu not in (known := [NATIVE, "common", *targets.PORTABLE]):
         raise click.UsageError(f"--cpu is {cpu!r}, but on this machine takes {', '.join(known)}.")
-    return kernel_targets.COMMON if cpu == "common" else [cpu]
+    return targets.COMMON if cpu == "common" else [cpu]
 
 
 def _track(results: Iterable[Any], cpu: str, count: int) -> Iterator[Any]:

@@ -12,7 +12,6 @@ from dask.system import CPU_COUNT
 
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.mailbox import Mailbox, within_process
-from distmargin.compute.jit.kernel_helpers import helping
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.engines.base import Program, root_cause, thread_count
@@ -42,7 +41,7 @@ class LocalEngine:
         if len(self._ranks) > 1:
             yield from self._attempt_on_threads(program)
         else:
-            with Threads(self._threads) as threads, helping(self._threads, self._memory):
+            with Threads(self._threads) as threads:
                 yield from program(self._ranks[0], Collective.alone(self._memory), threads)
 
     def close(self) -> None:

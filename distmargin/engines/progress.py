@@ -11,8 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
-from distmargin.compute.jit import kernel_watch
-from distmargin.compute.jit.kernel_watch import Compiling
+from distmargin.compute.jit.watch import Compiling, reporting
 from distmargin.engines.base import Engine, Program, without
 from distmargin.engines.supervisor import Progress
 
@@ -37,7 +36,7 @@ class ProgressDisplay:
 
     def __enter__(self) -> Self:
         if self._is_shown:
-            self._exits.enter_context(kernel_watch.reporting(self.note))
+            self._exits.enter_context(reporting(self.note))
             self._teller.start()
             self._exits.callback(self._teller.join)
         return self
@@ -53,9 +52,7 @@ class ProgressDisplay:
         return _Watched(engine, self)
 
     def note(self, compiling: Compiling) -> None:
-        number, total = compiling
-        extent = f" of about {total}" if total > number else ""
-        self._wait = f"is compiling kernel {number}{extent}, which later fits will reuse."
+        self._wait = f"is compiling kernel {compiling.number}, which later fits will reuse."
 
     def __call__(self, progress: Progress) -> None:
         self._wait = None

@@ -7,7 +7,7 @@ import multiprocessing
 import os
 import pkgutil
 import signal
-import threading
+import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -15,8 +15,9 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
-from distmargin.compute.jit import kernel_targets, kernel_watch, numba_internals
-from distmargin.compute.jit.kernel_types import Signature
+from distmargin.compute.jit import targets
+from distmargin.compute.jit.dispatch import Kernel
+from distmargin.compute.jit.numba_internals import Signature
 
 NATIVE = "native"  # this machine's own CPU, or what numba's variables name
 
@@ -38,14 +39,14 @@ def warm_up(
     n_processes: int,
     output: Path | None = None,
     track: Tracker = lambda results, *_: results,
-) -> list[list[Need]]:
-    """Compile what the exercises call, and return each one's calls. `output` gets a copy.
+) -> list[Need]:
+    """Compile what the exercises call, and return it. `output` gets a copy.
 
     They run once, on a target that this machine can execute. Other targets are only compiled.
     """
-    first = next((cpu for cpu in cpus if cpu in (NATIVE, *kernel_targets.runnable())), NATIVE)
+    first = next((cpu for cpu in cpus if cpu in (NATIVE, *targets.runnable())), NATIVE)
     with _pool(first, n_processes) as pool:
-        found = list(track(pool.map(needs_of, exercises), first, len(exercises)))
+        found = track(pool.map(_needs_after, exercises), first, len(exercises))
         needs = list(dict.fromkeys(need for each in found for need in each))
         if first in cpus:
             list(pool.map(functools.partial(_provide, output), needs))
@@ -53,30 +54,29 @@ def warm_up(
         if cpu != first:
             with _pool(cpu, n_processes) as pool:
                 list(track(pool.map(functools.partial(_provide, output), needs), cpu, len(needs)))
-    return found
+    return needs
 
 
-_called: set[Any] = set()
-
-
-def needs_of(exercise: Exercise) -> list[Need]:
-    """The entries that an exercise calls, in order, even if this process has called them before."""
-    for kernel in _called:
-        numba_internals.forget_calls(kernel)
-    requests: list[kernel_watch.Request] = []
-    with kernel_watch.listening(requests.append), warnings.catch_warnings():
+def _needs_after(exercise: Exercise) -> list[Need]:
+    """The entries that this process has called by the end of an exercise."""
+    with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # such short fits do not converge
         exercise()
-    _called.update(each.kernel for each in requests)
-    names = (f"{each.kernel.__module__}:{each.kernel.__qualname__}" for each in requests)
-    return list(dict.fromkeys(map(Need, names, (each.signature for each in requests))))
+    modules = [each for name, each in sys.modules.items() if name.startswith("distmargin.")]
+    members = (member for module in modules for member in vars(module).values())
+    return [
+        Need(f"{kernel.__module__}:{kernel.__qualname__}", signature)
+        for kernel in members
+        if isinstance(kernel, Kernel)
+        for signature in kernel.signatures
+    ]
 
 
 def _provide(output: Path | None, need: Need) -> None:
     """Compile an entry without running it."""
     kernel = pkgutil.resolve_name(need.kernel)
-    while not kernel.build(need.signature, threading.Event()):
-        threading.Event().wait(0.1)  # another warm-up shares the cache
+    if not kernel.cache.has(need.signature):
+        kernel.compile(need.signature)
     if not kernel.cache.has(need.signature):
         raise OSError(
             f"{need.kernel} was compiled, but is not in the kernel cache. Set NUMBA_CACHE_DIR to a "
@@ -89,7 +89,7 @@ def _provide(output: Path | None, need: Need) -> None:
 @contextlib.contextmanager
 def _pool(cpu: str, n_processes: int) -> Iterator[ProcessPoolExecutor]:
     # Numba reads its target once, as it is imported.
-    variables = {} if cpu == NATIVE else kernel_targets.environment(cpu)
+    variables = {} if cpu == NATIVE else targets.environment(cpu)
     previous, others = dict(os.environ), set(multiprocessing.active_children())
     os.environ.update(variables, OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
     pool = ProcessPoolExecutor(n_processes, multiprocessing.get_context("spawn"), _quieten)

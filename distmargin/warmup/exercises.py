@@ -37,8 +37,7 @@ def has_xgboost() -> bool:
     return importlib.util.find_spec("xgboost") is not None
 
 
-def typical_fits() -> Iterator[Exercise]:
-    """The fits whose order of calls is the forecast."""
+def _typical_fits() -> Iterator[Exercise]:
     for name, n_classes in itertools.product(_BOOSTERS, (3, 7, 2, 12, 40)):
         settings = {} if name == "MarginBoostClassifier" else _SHORT
         yield partial(_fit, name, *samples.numbers(n_classes), **settings)
@@ -49,7 +48,7 @@ def typical_fits() -> Iterator[Exercise]:
 
 
 def all_exercises() -> Iterator[Exercise]:
-    """Neighbours need different kernels, so that processes seldom wait for each other."""
+    """Neighbours need different kernels, so that processes seldom compile the same one."""
     for trees, machines in itertools.zip_longest(_TREE_CLASSES, _MACHINE_CLASSES):
         yield from (partial(_boost, name, trees) for name in _BOOSTERS)
         yield from (partial(_solve, name, machines) for name in _MACHINES if machines)
@@ -58,7 +57,7 @@ def all_exercises() -> Iterator[Exercise]:
             yield partial(_boost_with_xgboost, trees)
     yield partial(_boost_an_earlier_model, 12)
     yield from (partial(_vary_the_input, name) for name in (*_BOOSTERS[:2], *_MACHINES))
-    yield from typical_fits()
+    yield from _typical_fits()
 
 
 def _fit(name: str, X: Any, y: Any = None, given: Any = None, **settings: Any) -> Any:

@@ -255,14 +255,13 @@ def test_a_process_suspended_while_it_writes_blocks_no_other(cache):
         assert suspended.stdout.read() == meanwhile
     assert meanwhile.startswith("0 [")
     assert subprocess.check_output([*command, "run"], **options) == "1" + meanwhile[1:]
-    # The other process compiled ahead while it waited for the claim to lapse.
-    assert sum("._draw-" in each.name or each.suffix == ".tmp" for each in entries(cache)) == 1
+    assert len(entries(cache)) == 1
 
 
 DIGESTS = """
 import importlib, pathlib, sys
 import distmargin
-from distmargin.compute.jit.kernel_cache import KernelCache
+from distmargin.compute.jit.cache import KernelCache
 
 root = pathlib.Path(distmargin.__file__).parent
 paths = [path for path in root.rglob("*.py") if "\\n@kernel\\n" in path.read_text()]

@@ -31,7 +31,7 @@ from log_server import serving_logs
 from node import Node, report
 
 import distmargin
-from distmargin.compute.jit import kernel_cache
+from distmargin.compute.jit import cache as kernel_cache
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
 

@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import pkgutil
 import subprocess
 import sys
 import zipfile
@@ -13,10 +12,9 @@ import pytest
 from click.testing import CliRunner
 
 from distmargin.cli.main import main
-from distmargin.compute.jit import kernel_forecast, kernel_targets, numba_internals
-from distmargin.compute.jit.kernel_dispatch import Kernel
-from distmargin.compute.jit.kernel_forecast import Call
-from distmargin.warmup import building, exercises
+from distmargin.compute.jit import targets
+from distmargin.compute.jit.dispatch import Kernel
+from distmargin.warmup import building
 
 ROOT = Path(__file__).parents[2]
 
@@ -28,20 +26,11 @@ def all_kernels():
     return {each for each in members if isinstance(each, Kernel)}
 
 
-def test_the_forecast_knows_a_default_fit():
-    for kernel in all_kernels():
-        numba_internals.forget_calls(kernel)
-    needs = building.needs_of(next(exercises.typical_fits()))
-    calls = {Call.of(pkgutil.resolve_name(need.kernel), need.signature) for need in needs}
-    known = calls & kernel_forecast._recorded_fits()[0].keys()
-    assert len(known) > 0.8 * len(calls) > 10, "Run `make forecast`."
-
-
 def test_kernels_are_built_for_a_cpu_without_being_run(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
     exercise = partial(exec, "import distmargin.svm.exchange as e; e.pack(e.np.ones(3))", {})
-    cpus = ["generic", next(iter(kernel_targets.PORTABLE))]
-    ((need,),) = building.warm_up([exercise], cpus, 1, tmp_path / "output")
+    cpus = ["generic", next(iter(targets.PORTABLE))]
+    (need,) = building.warm_up([exercise], cpus, 1, tmp_path / "output")
     assert need.kernel == "distmargin.svm.exchange:_gather"
     folders = {path.parent.name.rpartition("-")[0] for path in tmp_path.glob("output/*/*")}
     assert folders == set(cpus)
@@ -68,7 +57,7 @@ def wheel(tmp_path_factory):
 def test_the_wheel_holds_every_kernel_for_every_common_cpu(wheel):
     wanted = {f"{each.__module__}.{each.__name__}" for each in all_kernels()}
     folders = list(zipfile.Path(wheel, "distmargin/compiled/").iterdir())
-    assert sorted(each.name.rpartition("-")[0] for each in folders) == sorted(kernel_targets.COMMON)
+    assert sorted(each.name.rpartition("-")[0] for each in folders) == sorted(targets.COMMON)
     for folder in folders:
         missing = wanted - {entry.name.partition("-")[0] for entry in folder.iterdir()}
         assert not missing, "Reach these in distmargin/warmup/exercises.py."

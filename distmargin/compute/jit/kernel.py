@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from distmargin.compute.jit import numba_internals
-from distmargin.compute.jit.kernel_dispatch import Inlined, Kernel
+from distmargin.compute.jit.dispatch import Inlined, Kernel
 
 F = TypeVar("F", bound=Callable[..., Any])
 

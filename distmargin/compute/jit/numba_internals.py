@@ -6,15 +6,16 @@ These are the reason for numba's upper bound. Run `tests/compute` before raising
 import contextlib
 import pickle
 import secrets
-import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from numba.core import bytecode, caching, codegen, compiler, event, extending, registry, serialize
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.typing.templates import builtin_registry
 from numba.misc.appdirs import AppDirs
+
+Signature: TypeAlias = tuple[Any, ...]  # the types of a call's arguments
 
 # A dispatcher calls `load_overload`, and after a miss `save_overload`.
 Cache: Any = caching.NullCache
@@ -51,34 +52,25 @@ def set_cache(dispatcher: Any, cache: Any) -> None:
     dispatcher._cache = cache
 
 
-def serve(dispatcher: Any, signature: tuple[Any, ...], compiled: Any) -> Any:
+def serve(dispatcher: Any, signature: Signature, entry_point: Any) -> None:
     """Send calls with these argument types to code that was compiled for equivalent ones."""
     served = vars(dispatcher).setdefault("_served", set())
     if signature not in served:  # two equal entries would be an ambiguity
-        dispatcher._insert([each._code for each in signature], compiled.entry_point, False)
+        dispatcher._insert([each._code for each in signature], entry_point, False)
         served.add(signature)
-    return compiled.entry_point
 
 
-def forget_calls(dispatcher: Any) -> None:
-    """Let every call lead to `compile` once more. The machine code stays."""
-    dispatcher._clear()
-    vars(dispatcher).pop("_served", None)
-
-
-def stopping_on(abandoned: threading.Event) -> contextlib.AbstractContextManager[Any]:
-    """Interrupt the compiler before its next pass, once the event is set."""
+def before_each(kind: str, call: Callable[[Any], None]) -> contextlib.AbstractContextManager[Any]:
+    """Call with the details of each of the compiler's events of a kind, as it starts."""
 
     class Listener(event.Listener):  # type: ignore[misc]
-        def on_start(self, _: Any) -> None:
-            if abandoned.is_set():
-                raise KeyboardInterrupt
+        def on_start(self, started: Any) -> None:
+            call(started.data)
 
         def on_end(self, _: Any) -> None:
             pass
 
-    manager: contextlib.AbstractContextManager[Any]
-    manager = event.install_listener("numba:run_pass", Listener())
+    manager: contextlib.AbstractContextManager[Any] = event.install_listener(kind, Listener())
     return manager
 
 

@@ -19,7 +19,7 @@ from distributed.protocol import pickle
 
 from distmargin.compute.comm.collective import AbortedError, Collective
 from distmargin.compute.comm.mailbox import Mailbox
-from distmargin.compute.jit import kernel_watch
+from distmargin.compute.jit import watch
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part, RankData
 from distmargin.engines import transport
@@ -130,7 +130,7 @@ def run_rank(
         )
         failure, tell = None, inbox.add_event if rank == 0 else lambda event: None
         try:
-            with Threads(thread_count(n_jobs, n_threads)) as threads, kernel_watch.reporting(tell):
+            with Threads(thread_count(n_jobs, n_threads)) as threads, watch.reporting(tell):
                 events = pickle.loads(program)(RankData(training, evaluation), collective, threads)
                 for event in events:
                     tell(event)

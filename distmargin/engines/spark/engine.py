@@ -5,7 +5,7 @@ import time
 from collections.abc import Generator, Iterator, Sequence
 from typing import Any
 
-from distmargin.compute.jit.kernel_watch import Compiling
+from distmargin.compute.jit.watch import Compiling
 from distmargin.data.part import Part
 from distmargin.data.spill import Spill
 from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError

@@ -16,7 +16,7 @@ from pyspark import BarrierTaskContext, TaskContext
 
 from distmargin.compute.comm.collective import AbortedError, Collective
 from distmargin.compute.comm.mailbox import Mailbox
-from distmargin.compute.jit import kernel_watch
+from distmargin.compute.jit import watch
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part, RankData
 from distmargin.engines import transport
@@ -148,7 +148,7 @@ class _DriverLink:
             raise RuntimeError("distmargin: The task came too late to join its fit.")
         peers = self._rank.connect(self._listener, addresses)
         try:
-            with kernel_watch.reporting(self._tell_of_compiling):
+            with watch.reporting(self._tell_of_compiling):
                 for report in self._rank.reports(peers, batches):
                     self._channel.send(report)
             self._dismissed.wait()
@@ -156,7 +156,7 @@ class _DriverLink:
             peers.abort()
         calling.cancel()
 
-    def _tell_of_compiling(self, compiling: kernel_watch.Compiling) -> None:
+    def _tell_of_compiling(self, compiling: watch.Compiling) -> None:
         if self._rank.number == 0:
             self._channel.send((Report.EVENT, compiling))
 

@@ -10,7 +10,6 @@ import functools
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
 from importlib import resources
 from importlib.resources.abc import Traversable
 from pathlib import Path
@@ -18,9 +17,9 @@ from typing import Any
 
 import numba
 
-from distmargin.compute.jit import kernel_claims, kernel_targets, numba_internals
-from distmargin.compute.jit.kernel_digest import digest
-from distmargin.compute.jit.kernel_types import Signature
+from distmargin.compute.jit import numba_internals, targets
+from distmargin.compute.jit.digest import digest
+from distmargin.compute.jit.numba_internals import Signature
 
 _CHECKSUM_BYTES = 32
 
@@ -64,30 +63,16 @@ class KernelCache(numba_internals.Cache):  # type: ignore[misc]
             )
         _write(folder / entry, payload)
 
-    @contextlib.contextmanager
-    def claim(self, signature: Signature) -> Iterator[bool]:
-        """Whether this process should compile an entry, which it should unless another one is."""
-        for folder in folders():
-            try:
-                path = folder / f"{self.entry(signature)}.claim"
-                is_ours = kernel_claims.take(path)
-            except Exception:
-                continue
-            with kernel_claims.holding(path) if is_ours else contextlib.nullcontext():
-                yield is_ours
-            return
-        yield True
-
     def entry(self, signature: Signature) -> Path:
         """Where in a folder the code for these argument types belongs."""
         if signature not in self._names:
             function, content = self._dispatcher.py_func, digest(self._dispatcher, signature)
             self._names[signature] = f"{function.__module__}.{function.__name__}-{content}"
-        return Path(kernel_targets.folder_names(self._dispatcher)[0], self._names[signature])
+        return Path(targets.folder_names(self._dispatcher)[0], self._names[signature])
 
     def _payload(self, signature: Signature) -> bytes | None:
         name, readable = self.entry(signature).name, _readable()
-        for target in kernel_targets.folder_names(self._dispatcher):
+        for target in targets.folder_names(self._dispatcher):
             for folder in readable:
                 if payload := _read(folder, Path(target, name)):
                     return payload

@@ -1,5 +1,6 @@
 """What happens when a kernel first meets some argument types: it is loaded, or else compiled."""
 
+import contextlib
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -8,12 +9,10 @@ from typing import Any
 import numba
 from numba import types
 
-from distmargin.compute.jit import kernel_forecast, kernel_watch, numba_internals
-from distmargin.compute.jit.kernel_cache import KernelCache
-from distmargin.compute.jit.kernel_library import linking_only
-from distmargin.compute.jit.kernel_types import Signature, writable
-
-_POLL_SECONDS = 0.05
+from distmargin.compute.jit import numba_internals
+from distmargin.compute.jit.cache import KernelCache
+from distmargin.compute.jit.library import linking_only
+from distmargin.compute.jit.numba_internals import Signature
 
 
 class Kernel(numba_internals.Dispatcher):  # type: ignore[misc]
@@ -23,49 +22,33 @@ class Kernel(numba_internals.Dispatcher):  # type: ignore[misc]
         numba_internals.set_cache(self, self.cache)
 
     def compile(self, signature: Signature) -> Any:
+        if numba.config.DISABLE_JIT:
+            raise RuntimeError(
+                "distmargin cannot run uncompiled, but NUMBA_DISABLE_JIT is set. Unset it."
+            )
         if numba_internals.compiler_lock.is_locked():  # for a call from other compiled code
             return super().compile(signature)
         return _interruptibly(lambda abandoned: self._obtain(tuple(signature), abandoned))
 
-    def add_overload(self, compiled: Any) -> None:
-        """Unlike numba's, this serves no calls yet, so that each first one is recorded."""
-        self.overloads[tuple(compiled.signature.args)] = compiled
-
     def _obtain(self, given: Signature, abandoned: threading.Event) -> Any:
         # Whether an input is read-only depends on where it came from, and changes no instruction.
         # With bounds checks on it still counts, so that numba refuses a write to such an array.
-        signature = given if numba.config.BOUNDSCHECK else tuple(map(writable, given))
-        with numba_internals.compiler_lock:
-            is_missing = signature not in self.overloads and not self.cache.has(signature)
-            kernel_watch.record(self, signature, is_missing)
-            while is_missing and not self.build(signature, abandoned):
-                # Another process is compiling this one, so take one that both will need later.
-                is_busy = build_ahead(kernel_watch.history(), abandoned)
-                if abandoned.wait(0 if is_busy else _POLL_SECONDS):
-                    raise KeyboardInterrupt
-            super().compile(signature)
-            return numba_internals.serve(self, given, self.overloads[signature])
+        signature = given if numba.config.BOUNDSCHECK else tuple(map(_writable, given))
 
-    def build(self, signature: Signature, abandoned: threading.Event) -> bool:
-        """Compile for these types unless the cache has them. False if another process is at it."""
-        with numba_internals.compiler_lock, self.cache.claim(signature) as is_ours:
-            if is_ours and not self.cache.has(signature):
-                with linking_only(self.targetctx), numba_internals.stopping_on(abandoned):
-                    super().compile(signature)
-            return is_ours
+        def stop_if_abandoned(_: object) -> None:
+            if abandoned.is_set():
+                raise KeyboardInterrupt
 
-
-def build_ahead(history: list[kernel_forecast.Call], abandoned: threading.Event) -> bool:
-    """Compile one kernel that should follow these calls. False if none is left to take."""
-    for call in kernel_forecast.likely_after(history):
-        try:
-            kernel, signature = call.resolve()
-            is_done = signature in kernel.overloads or kernel.cache.has(signature)
-            if not is_done and kernel.build(signature, abandoned):
-                return True
-        except Exception:  # the forecast is older than this kernel
-            kernel_forecast.disregard(call)
-    return False
+        with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
+            if signature not in self.overloads and not self.cache.has(signature):
+                stack.enter_context(linking_only(self.targetctx))
+                stack.enter_context(
+                    numba_internals.before_each("numba:run_pass", stop_if_abandoned)
+                )
+            entry_point = super().compile(signature)
+            if given != signature:
+                numba_internals.serve(self, given, entry_point)
+            return entry_point
 
 
 class Inlined(numba_internals.Dispatcher):  # type: ignore[misc]
@@ -75,6 +58,16 @@ class Inlined(numba_internals.Dispatcher):  # type: ignore[misc]
         constants = types.IntegerLiteral | types.BooleanLiteral
         plain = [types.unliteral(a) if isinstance(a, constants) else a for a in arguments]
         return super().get_call_template(tuple(plain), keywords)
+
+
+def _writable(kind: Any) -> Any:
+    """The same type, with no array in it read-only."""
+    if isinstance(kind, types.Array):
+        return kind.copy(readonly=False)
+    if isinstance(kind, types.BaseTuple):
+        named = getattr(kind, "instance_class", None)
+        return types.BaseTuple.from_types([_writable(each) for each in kind], named)
+    return kind
 
 
 def _interruptibly(work: Callable[[threading.Event], Any]) -> Any:
