@@ -16,6 +16,7 @@ from distmargin.trees.forest import Forest, Tree, TreeStructure
 
 _AT_MOST, _MEMBER_OF = 0, 6  # TreeEnsemble's modes
 _BYTES_PER_SPLIT = 48  # with its leaf's index
+_FIRST_MEMBER = 1  # stands for bin 0, since ONNX's reference evaluator ends a set at a zero
 _TREES_AT_ONCE = 16  # a row holds this many vector leaves in memory while they are summed
 
 
@@ -53,7 +54,7 @@ def _added_columns(graph: Graph, inputs: Inputs, matrix: str, added: AddedColumn
 
 def _sums(graph: Graph, matrix: str, forest: Forest) -> str:
     walk = functools.partial(_walk, graph, matrix, forest.bins)
-    trees = forest.trees() or [_zero_tree(forest)]
+    trees = [_with_a_split(tree, forest.bins) for tree in forest.trees() or [_zero_tree(forest)]]
     if forest.values.shape[1] == 1 and not len(forest.sizes):
         values = np.concatenate([tree.values[:, 0] for tree in trees])
         classes = np.concatenate([tree.classes for tree in trees])
@@ -72,17 +73,28 @@ def _sums(graph: Graph, matrix: str, forest: Forest) -> str:
 
 
 def _category_bins(bins: Bins, feature: int, n_categories: int) -> tuple[Array, int]:
-    """Each category's bin, and the bin of missing and new ones."""
+    """Each category's bin, and the bin of missing and new ones, as members of sets."""
     common = bins.edges[bins.starts[feature] : bins.starts[feature + 1]].astype(np.int64)
     found = np.full(n_categories, len(common))
     found[common] = np.arange(len(common))
-    return found, len(common) + 1
+    return found + _FIRST_MEMBER, len(common) + 1 + _FIRST_MEMBER
 
 
 def _zero_tree(forest: Forest) -> Tree:
     """Stands in for a forest of no trees, which TreeEnsemble does not take."""
     structure = TreeStructure(forest.splits, forest.categories, np.empty(0))
     return Tree(structure, np.zeros((1, 1)), np.zeros(1, np.int16))
+
+
+def _with_a_split(tree: Tree, bins: Bins) -> Tree:
+    """TreeEnsemble's roots are splits, so a lone leaf goes on both sides of one."""
+    if len(tree.structure.splits):
+        return tree
+    split = np.zeros(1, tree.structure.splits.dtype)
+    split["children"] = ~0, ~1
+    sets = np.ones((int(bins.categorical[0]), 4), np.uint64)
+    twice = (np.concatenate([each, each]) for each in (tree.values, tree.classes, tree.sizes))
+    return Tree(TreeStructure(split, sets, np.zeros(1)), *twice)
 
 
 def _walk(
@@ -95,16 +107,11 @@ def _walk(
     n_targets: int,
 ) -> str:
     """For each row and target, the sum of `values` over the leaves that the row reaches."""
-    # A tree without splits gets one node, both of whose branches lead to its leaf.
-    bare = np.zeros(1, structures[0].splits.dtype)
-    bare["children"] = ~0
-    trees = [structure.splits if len(structure.splits) else bare for structure in structures]
-    sizes, n_splits = (
-        np.array([len(t) for t in trees]),
-        np.array([len(s.splits) for s in structures]),
-    )
-    nodes, roots = np.concatenate(trees), np.cumsum(sizes) - sizes
-    first_leaves = np.cumsum(n_splits + 1) - (n_splits + 1)
+    sizes = np.array([len(structure.splits) for structure in structures])
+    nodes = np.concatenate([structure.splits for structure in structures])
+    sets = np.concatenate([structure.categories for structure in structures])
+    roots = np.cumsum(sizes) - sizes
+    first_leaves = roots + np.arange(len(roots))
 
     is_leaf = nodes["children"] < 0
     children = np.where(
@@ -112,8 +119,13 @@ def _walk(
         np.repeat(first_leaves, sizes)[:, None] + ~nodes["children"],
         np.repeat(roots, sizes)[:, None] + nodes["children"],
     )
-    is_set = bins.categorical[nodes["feature"]] & np.repeat(n_splits > 0, sizes)
-    sets = np.concatenate([structure.categories for structure in structures])
+    is_set = bins.categorical[nodes["feature"]]
+
+    # ONNX Runtime deals the sets to the nodes as listed, and the reference evaluator depth first.
+    order = _depth_first(children, is_leaf, roots)
+    children[~is_leaf] = np.argsort(order)[children[~is_leaf]]
+    sets = sets[(np.cumsum(is_set) - 1)[order][is_set[order]]]
+    nodes, children, is_leaf, is_set = (each[order] for each in (nodes, children, is_leaf, is_set))
     return graph(
         "TreeEnsemble",
         matrix,
@@ -133,6 +145,17 @@ def _walk(
     )
 
 
+def _depth_first(children: Array, is_leaf: Array, roots: Array) -> Array:
+    """All splits, each before its left subtree and then its right one."""
+    lefts, rights = np.where(is_leaf, -1, children).T.tolist()
+    order, waiting = [], roots[::-1].tolist()
+    while waiting:
+        if (split := waiting.pop()) >= 0:
+            order.append(split)
+            waiting += rights[split], lefts[split]
+    return np.array(order)
+
+
 def _thresholds(bins: Bins, nodes: Array) -> Array:
     """The largest number that goes left. A feature's last bin has no edge, and ends at infinity."""
     edge = bins.starts[nodes["feature"]] + nodes["threshold"]
@@ -144,4 +167,4 @@ def _members(sets: Array) -> Array:
     """The bins in each set of bits, with NaN after each set."""
     bits = np.unpackbits(sets.astype("<u8").view(np.uint8), axis=1, bitorder="little")
     found = np.nonzero(np.pad(bits, [(0, 0), (0, 1)], constant_values=1))[1]
-    return np.where(found == bits.shape[1], np.nan, found)
+    return np.where(found == bits.shape[1], np.nan, found + _FIRST_MEMBER)

@@ -12,6 +12,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 from samples import BOOSTERS, mixed_frame, numbers, slanted
 from sklearn.exceptions import NotFittedError
 
@@ -144,6 +145,19 @@ def test_numbers_beside_a_threshold_fall_on_our_side(values):
 def test_forests_without_splits(booster, y):
     X = pd.DataFrame({"kind": ["same"] * 12, "size": 1.0})
     assert_agrees(booster(n_estimators=2).fit(X, y), X)
+
+
+@pytest.mark.parametrize("booster", BOOSTERS)
+def test_the_reference_evaluator_agrees_on_sets_and_lone_leaves(booster):
+    X, y = rich_frame(600, seed=0)
+    X = X[["town", "colour", "ward", "owner", "a"]]
+    bushy = booster(n_estimators=2, max_leaf_nodes=16).fit(X, y)
+    same = X.assign(town="Bern", colour="red")[["town", "colour"]]
+    bare = booster(n_estimators=2).fit(same, y)
+    for model, rows in [(bushy, with_new_categories(X[:40])), (bare, same[:2])]:
+        cells = feed(open_session(model), rows)
+        (found,) = ReferenceEvaluator(to_onnx(model)).run(["scores"], cells)
+        np.testing.assert_allclose(found, model.decision_function(rows), 1e-9, 1e-9)
 
 
 def test_columns_named_like_the_graph_s_own_values():
