@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from distmargin import load, model_file
+from distmargin import MarginBoostClassifier, load, model_file
 
 SOUND = Path(__file__).parent / "models" / "v1" / "boosters" / "marginboost.dmm"
 
@@ -103,6 +103,25 @@ def test_a_hostile_file_is_refused_in_little_memory(cause, make, tmp_path):
         assert tracemalloc.get_traced_memory()[1] < 5_000_000
     finally:
         tracemalloc.stop()
+
+
+@pytest.mark.parametrize(("place", "edge"), [(0, np.nan), (0, np.inf), (1, -np.inf), (-1, np.inf)])
+def test_a_bin_edge_that_is_not_finite_is_refused(place, edge, tmp_path):
+    def change(content):
+        edges = np.load(io.BytesIO(content))
+        edges[place] = edge
+        np.save(stream := io.BytesIO(), edges)
+        return stream.getvalue()
+
+    (tmp_path / "model.dmm").write_bytes(repacked("bin_edges.npy", change))
+    with pytest.raises(ValueError, match=r"is damaged.*bin edge is not finite"):
+        load(tmp_path / "model.dmm")
+
+
+def test_a_model_of_infinite_cells_loads(tmp_path):
+    X, y = np.tile([-np.inf, 0, np.inf], 20)[:, None], np.tile([0, 1, 2], 20)
+    MarginBoostClassifier(n_estimators=5).fit(X, y).save(tmp_path / "model.dmm")
+    np.testing.assert_array_equal(load(tmp_path / "model.dmm").predict(X), y)
 
 
 def test_what_compresses_too_well_is_still_readable(tmp_path):

@@ -68,7 +68,12 @@ def _read_bins(file: ModelFile, schema: Schema, n_features: int) -> Bins:
     counts = np.diff(starts)
     require(starts[0] == 0 and ((counts >= 0) & (counts < MAX_BINS)).all(), "the bins overlap")
     categorical = np.isin(np.arange(n_features), list(schema.categories))
-    return Bins(file.array("bin_edges", np.float64, int(starts[-1])), starts, categorical)
+    edges = file.array("bin_edges", np.float64, int(starts[-1]))
+    # Training cells of minus infinity get a bin of their own, which is a number's first.
+    firsts = starts[:-1][(counts > 0) & ~categorical]
+    others = np.delete(edges, firsts[np.isneginf(edges[firsts])])
+    require(np.isfinite(others).all(), "a bin edge is not finite")
+    return Bins(edges, starts, categorical)
 
 
 def _planes(array: Array) -> Array:
