@@ -10,7 +10,7 @@ from matplotlib import style
 from matplotlib.figure import Figure
 
 from distmargin.report._names import printable
-from distmargin.report._plots import Plot
+from distmargin.report._plots import LAYOUT, Plot
 
 # Letters stay letters, so that the browser finds glyphs for any script. The salt fixes the ids.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "distmargin", "font.size": 9}
@@ -45,7 +45,7 @@ def picture(plot: Plot, description: str) -> Markup:
     svg = io.StringIO()
     with style.context(["default", _SVG]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        figure = Figure(plot.size, layout="constrained")
+        figure = Figure(plot.size, layout=LAYOUT)
         plot.draw(figure.add_subplot())
         no_metadata = dict.fromkeys(["Creator", "Date", "Format", "Type"])
         figure.savefig(svg, format="svg", metadata=no_metadata)

@@ -17,6 +17,7 @@ from distmargin.metrics import Metrics, reliability
 from distmargin.report._names import short_names
 
 BLUE, ORANGE, GREY = "#2166ac", "#e08214", "#777777"
+LAYOUT = "compressed"  # "constrained" pushes the labels of square axes off the figure
 _MOST_COUNTED_CLASSES = 15  # beyond which a cell has no room for its count
 _MOST_NAMED_CLASSES = 120
 _MOST_BARS = 20
@@ -32,7 +33,7 @@ class Plot:
         if ax is None:
             from matplotlib import pyplot  # which picks a backend, so the HTML page avoids it
 
-            ax = pyplot.figure(figsize=self.size, layout="constrained").add_subplot()
+            ax = pyplot.figure(figsize=self.size, layout=LAYOUT).add_subplot()
         self.draw(ax)
         return ax
 

@@ -138,6 +138,17 @@ def test_notebook_plots_do_not_read_names_as_maths(models, frame, ax):
     assert [label.get_text() for label in ax.get_xticklabels()] == CLASSES
 
 
+@pytest.mark.parametrize("n_classes", [3, 7, 26])
+def test_the_confusion_matrix_has_room_for_its_labels(n_classes):
+    classes = [f"kind {number}" for number in range(n_classes)]
+    y = np.array(classes * 1000, object)
+    pyplot.switch_backend("agg")
+    figure = report.plot_confusion(evaluate(Fixed(classes), y, y)).figure
+    figure.draw_without_rendering()
+    assert all(figure.bbox_inches.contains(*each) for each in figure.get_tightbbox().corners())
+    pyplot.close("all")
+
+
 def test_many_classes_with_long_names_stay_apart(ax):
     classes = [f"{'industry.' * 4}{number:03}{'.and.more' * 4}" for number in range(105)]
     y = np.array(classes * 2, object)
