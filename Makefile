@@ -34,7 +34,7 @@ docs: $(VENV)/.docs
 $(VENV)/.core: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Set PYTHON to Python 3.11 or later.")'
 	$(PYTHON) -m venv $(VENV)
-	$(INSTALL) .
+	$(INSTALL) '.[report]'
 	touch $@
 
 $(VENV)/.development: $(VENV)/.core
