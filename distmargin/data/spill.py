@@ -6,7 +6,9 @@ killed process leaves it behind. Where the disk is full, they stay packed in mem
 """
 
 import contextlib
+import math
 import mmap
+import os
 import shutil
 import tempfile
 import threading
@@ -23,7 +25,10 @@ from distmargin.data.memory import size_of
 from distmargin.data.packing import Packing, pack
 from distmargin.data.part import Part
 
-_SPARED_SHARE, _MOST_SPARED = 0.1, 2**31  # of a disk, for its other users
+# The share of a disk that stays free. YARN gives up a disk with under 10%. The kubelet evicts pods
+# there too, and already under 15% where the disk also holds the node's images.
+_SPARED_SHARE, _SPARED_IN_A_POD = 0.12, 0.2
+_LIMIT = "DISTMARGIN_SPILL_LIMIT"
 
 
 @dataclass(frozen=True)
@@ -115,7 +120,7 @@ class _Store:
         self._unpacked: weakref.WeakSet[Kept] = weakref.WeakSet()
         self.room = spill.allowance  # for values that are not packed
         self._file: IO[bytes] | None = None
-        self._end = 0
+        self.n_written = 0
 
     def overflow(self, new: Kept) -> list[Kept]:
         """Count a value in, and return those that the caller must now pack."""
@@ -134,8 +139,7 @@ class _Store:
         n_bytes = sum(map(len, arrays))
         with self._lock, contextlib.suppress(OSError):
             folder = self._spill.folder() or tempfile.gettempdir()
-            total, _, free = shutil.disk_usage(folder)
-            if free - n_bytes >= min(_SPARED_SHARE * total, _MOST_SPARED):
+            if n_bytes <= _room_in(folder):
                 return self._append(arrays, folder)
         return np.concatenate(arrays)
 
@@ -143,13 +147,13 @@ class _Store:
         if self._file is None:
             self._file = tempfile.TemporaryFile(buffering=0, dir=folder)  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        start = self._file.seek(self._end + -self._end % mmap.ALLOCATIONGRANULARITY)
+        start = self._file.seek(self.n_written + -self.n_written % mmap.ALLOCATIONGRANULARITY)
         for array in arrays:
             rest = array.data
             while rest:
                 rest = rest[self._file.write(rest) :]
-        self._end = self._file.tell()
-        return slice(start, self._end)
+        self.n_written = self._file.tell()
+        return slice(start, self.n_written)
 
     def read(self, place: slice | Array) -> Array:
         """Mapped, so that only the columns in use are read, and only while they are."""
@@ -163,6 +167,18 @@ class _Store:
 
 _stores: weakref.WeakValueDictionary[str, _Store] = weakref.WeakValueDictionary()
 _stores_lock = threading.Lock()
+
+
+def _room_in(folder: str) -> float:
+    """The bytes that the fits of this process may still write there."""
+    limit = os.environ.get(_LIMIT)
+    if limit and not limit.isdecimal():
+        raise ValueError(f"{_LIMIT} is {limit!r}, but must be a whole number of bytes.")
+    with _stores_lock:
+        n_written = sum(store.n_written for store in _stores.values())
+    total, _, free = shutil.disk_usage(folder)
+    share = _SPARED_IN_A_POD if "KUBERNETES_SERVICE_HOST" in os.environ else _SPARED_SHARE
+    return min(free - share * total, int(limit) - n_written if limit else math.inf)
 
 
 def _store_for(spill: Spill) -> _Store:

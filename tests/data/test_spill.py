@@ -1,6 +1,7 @@
 """Partitions come back exactly from few bytes, on disk or in memory."""
 
 import gc
+import gc
 import pickle
 import resource
 import signal
@@ -96,6 +97,31 @@ def test_without_a_folder_rows_stay_packed_in_memory(tmp_path):
     value = kept(flags, folder=tmp_path / "absent")
     assert value.nbytes == flags.size // 8
     assert np.array_equal(value.load(), flags)
+
+
+@pytest.mark.parametrize(
+    ("is_pod", "free", "spills"), [(False, 11, False), (False, 16, True), (True, 16, False)]
+)
+def test_a_spill_stays_clear_of_the_kubelets_thresholds(is_pod, free, spills, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: (100 * 2**30, None, free * 2**30))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    if not is_pod:
+        monkeypatch.delenv("KUBERNETES_SERVICE_HOST")
+    assert (kept(np.random.default_rng(0).random((100, 2))).nbytes == 0) == spills
+
+
+def test_the_fits_of_a_process_share_its_limit(monkeypatch):
+    rows = np.random.default_rng(0).random((2**16, 2))
+    gc.collect()  # of earlier fits
+    monkeypatch.setenv("DISTMARGIN_SPILL_LIMIT", str(rows.nbytes * 5 // 2))
+    values = [kept(rows) for _ in range(3)]
+    assert [each.nbytes for each in values] == [0, 0, rows.nbytes]
+    assert np.array_equal(values[2].load(), rows)
+    del values[0]
+    assert kept(rows).nbytes == 0
+    monkeypatch.setenv("DISTMARGIN_SPILL_LIMIT", "much")
+    with pytest.raises(ValueError, match="DISTMARGIN_SPILL_LIMIT is 'much'"):
+        kept(rows)
 
 
 def test_a_disk_that_fills_during_a_write_loses_nothing():

@@ -6,6 +6,7 @@ import re
 import pytest
 import yaml
 from control_plane import CHART, helm
+from dask.utils import parse_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from image import instructions
@@ -193,3 +194,16 @@ def test_parts_that_users_bring_or_turn_off_are_not_made():
     volumes = {volume["name"]: volume for volume in job["volumes"]}
     assert volumes["output"]["persistentVolumeClaim"]["claimName"] == "mine"
     assert volumes["tls"]["secret"]["secretName"] == "own"
+
+
+@pytest.mark.parametrize(("size", "n_bytes"), [("1.5Gi", 3 * 2**29), ("2T", 2 * 10**12)])
+def test_all_spills_together_fit_in_the_storage_that_a_worker_requests(size, n_bytes):
+    objects = render(f"--set=worker.resources.requests.ephemeral-storage={size}")
+    worker = pod(objects, "Deployment", "worker")
+    assert worker["containers"][0]["resources"]["requests"]["ephemeral-storage"] == size
+    assert {"name": "tmp", "emptyDir": {"sizeLimit": size}} in worker["volumes"]
+    ours = int(variables(worker)["DISTMARGIN_SPILL_LIMIT"])
+    dasks = parse_bytes(variables(worker)["DASK_DISTRIBUTED__WORKER__MEMORY__MAX_SPILL"])
+    assert 0.8 * n_bytes < ours + dasks < n_bytes
+    for other in pod(objects, "Job", "job"), pod(objects, "Deployment", "scheduler"):
+        assert other["volumes"][0]["emptyDir"]["sizeLimit"]

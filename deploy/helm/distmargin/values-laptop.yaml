@@ -5,7 +5,7 @@ image:
 
 job:
   resources:
-    requests: {cpu: 100m}
+    requests: {cpu: 100m, ephemeral-storage: 2Gi}
     limits: {memory: 1.5Gi}
 
 scheduler:
@@ -16,7 +16,7 @@ scheduler:
 worker:
   replicas: 2
   resources:
-    requests: {cpu: 500m}
+    requests: {cpu: 500m, ephemeral-storage: 4Gi}
     limits: {memory: 2Gi}
 
 output:

@@ -19,9 +19,9 @@ scheduler:
 
 worker:
   replicas: 16
-  # Fills a node of 16 CPUs and 64 GiB, less what the system reserves.
+  # Fills a node of 16 CPUs, 64 GiB and a disk of 150 GiB, less what the system reserves.
   resources:
-    requests: {cpu: 15}
+    requests: {cpu: 15, ephemeral-storage: 100Gi}
     limits: {memory: 54Gi}
   nodeSelector:
     karpenter.sh/capacity-type: spot

@@ -22,7 +22,7 @@ job:
   # The job fails after this long, waiting and restarts included. Null means never.
   activeDeadlineSeconds: 86400
   resources:
-    requests: {cpu: 250m}
+    requests: {cpu: 250m, ephemeral-storage: 4Gi}
     limits: {memory: 2Gi}
   nodeSelector: {}
   tolerations: []
@@ -33,7 +33,7 @@ scheduler:
   # The image needs bokeh: --build-arg EXTRA_PACKAGES=bokeh
   dashboard: false
   resources:
-    requests: {cpu: 250m}
+    requests: {cpu: 250m, ephemeral-storage: 1Gi}
     limits: {memory: 1Gi}
   nodeSelector: {}
   tolerations: []
@@ -44,8 +44,10 @@ worker:
   replicas: 2
   # A worker has a thread for each CPU, rounded up, and this memory as Dask's limit.
   # Both come from `limits`, or from `requests` where there is no limit.
+  # In every pod, the request for ephemeral-storage is also the size limit of /tmp. distmargin and
+  # Dask may each spill 45% of it. Null lifts the limit.
   resources:
-    requests: {cpu: 2}
+    requests: {cpu: 2, ephemeral-storage: 10Gi}
     limits: {memory: 4Gi}
   nodeSelector: {}
   tolerations: []

@@ -15,6 +15,13 @@
   {{- $routes := "['distributed.http.health', 'distributed.http.statics', 'distributed.http.scheduler.info', 'distributed.http.scheduler.json']" -}}
   {{- $_ := set $env "DASK_DISTRIBUTED__SCHEDULER__HTTP__ROUTES" $routes -}}
 {{- end -}}
+{{- with include "distmargin.scratch" . -}}
+  {{- /* A pod that overfills /tmp is evicted, so distmargin and Dask may each spill under half. */ -}}
+  {{- $units := dict "M" 1e6 "G" 1e9 "T" 1e12 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+  {{- $bytes := mulf 0.45 (regexFind "[0-9.]+" .) (get $units (regexFind "[MGT]i?" .)) | int64 | toString -}}
+  {{- $_ := set $env "DISTMARGIN_SPILL_LIMIT" $bytes -}}
+  {{- $_ := set $env "DASK_DISTRIBUTED__WORKER__MEMORY__MAX_SPILL" (print $bytes "B") -}}
+{{- end -}}
 {{- if eq $component "job" -}}
   {{- /* The scheduler's node may have to boot first. Workers keep Dask's 30 s, to notice a lost peer. */ -}}
   {{- $_ := set $env "DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT" "10m" -}}

@@ -40,6 +40,13 @@ securityContext:
   capabilities: {drop: [ALL]}
 {{- end }}
 
+{{/* The size of /tmp, which is the storage that the pod requests. Empty if it requests none. */}}
+{{- define "distmargin.scratch" -}}
+{{- $resources := (get (first .).Values (last .)).resources | default dict -}}
+{{- $bounds := merge (dict) ($resources.requests | default dict) ($resources.limits | default dict) -}}
+{{- get $bounds "ephemeral-storage" -}}
+{{- end }}
+
 {{/* The pod of the job, the scheduler or a worker, up to the end of its list of volumes. */}}
 {{- define "distmargin.daskPod" -}}
 {{- $root := first . -}}
@@ -48,7 +55,8 @@ securityContext:
 serviceAccountName: {{ quote . }}
 {{- end }}
 volumes:
-  - {name: tmp, emptyDir: {}}
+  - name: tmp
+    emptyDir: {{ with include "distmargin.scratch" . }}{sizeLimit: {{ quote . }}}{{ else }}{}{{ end }}
   - {name: kernels, emptyDir: {}}
   - name: tls
     secret:
