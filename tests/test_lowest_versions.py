@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 DEVELOPMENT_EXTRAS = {"benchmark", "docs", "lint", "test"}
 TOOLS = ["hypothesis", "onnxruntime", "polars", "pytest", "pytest-timeout"]
 # These need further tools, and reach no library that the others do not.
-LEFT_OUT = ["tests/helm_chart", "tests/svm/*optimum.py", "tests/test_jobs.py"]
+LEFT_OUT = ["tests/helm_chart", "tests/svm/solvers/*optimum.py", "tests/test_jobs.py"]
 
 
 def lowest_pins():

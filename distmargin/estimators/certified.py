@@ -17,10 +17,10 @@ from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.svm.machines import MACHINES
-from distmargin.svm.risks import HingeRisk, Risk
-from distmargin.svm.saving import export_model, restore_model
-from distmargin.svm.solving import SOLVERS, Certificate, SolverParams
-from distmargin.svm.space import Model
+from distmargin.svm.model.saving import export_model, restore_model
+from distmargin.svm.model.space import Model
+from distmargin.svm.solvers.risks import HingeRisk, Risk
+from distmargin.svm.solvers.solving import SOLVERS, Certificate, SolverParams
 from distmargin.svm.state import SvmState
 from distmargin.svm.training import KernelSettings, SvmSettings
 

@@ -13,11 +13,12 @@ from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES, Loss, get_loss
 from distmargin.losses.checking import check_loss
 from distmargin.losses.saving import AbsentLoss
-from distmargin.svm.coding import Coding
-from distmargin.svm.kernels import KERNELS, MAX_DEGREE, KernelModel
-from distmargin.svm.linear import LinearModel
-from distmargin.svm.risks import SmoothRisk
-from distmargin.svm.space import Model
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.kernels import KERNELS, MAX_DEGREE
+from distmargin.svm.model.kernel import KernelModel
+from distmargin.svm.model.linear import LinearModel
+from distmargin.svm.model.space import Model
+from distmargin.svm.solvers.risks import SmoothRisk
 from distmargin.svm.training import KernelSettings
 
 

@@ -7,10 +7,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.estimators.certified import HingeClassifier
-from distmargin.svm.coding import Coding
-from distmargin.svm.contributions import LinearContributions
-from distmargin.svm.linear import LinearModel
-from distmargin.svm.space import Model
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.model.contributions import LinearContributions
+from distmargin.svm.model.linear import LinearModel
+from distmargin.svm.model.space import Model
 
 
 class LinearMultiSVC(HingeClassifier):

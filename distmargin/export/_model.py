@@ -18,7 +18,7 @@ from distmargin.estimators.linear_svm import LinearMultiSVC
 from distmargin.export._forest import forest_scores
 from distmargin.export._graph import Graph
 from distmargin.export._inputs import Inputs, input_names
-from distmargin.svm.coding import Coding
+from distmargin.svm.features.coding import Coding
 
 _OUTPUTS = ("label", "scores", "probabilities")
 

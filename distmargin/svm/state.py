@@ -12,10 +12,10 @@ from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.model_file import ModelFile, require
-from distmargin.svm.newton import ProxHistory
-from distmargin.svm.saving import export_model, finite_array, restore_linear, restore_model
-from distmargin.svm.solving import Certificate, Solution
-from distmargin.svm.space import Model, Space
+from distmargin.svm.model.saving import export_model, finite_array, restore_linear, restore_model
+from distmargin.svm.model.space import Model, Space
+from distmargin.svm.solvers.newton import ProxHistory
+from distmargin.svm.solvers.solving import Certificate, Solution
 from distmargin.svm.training import SvmSettings, train
 
 

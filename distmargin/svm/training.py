@@ -14,17 +14,23 @@ from distmargin.data.memory import check_memory
 from distmargin.data.part import RankData
 from distmargin.data.shard import Shard, class_weights, load_shard
 from distmargin.data.table import chunks_of
-from distmargin.svm.basis import Basis, feature_dtype
-from distmargin.svm.coding import Coding
-from distmargin.svm.features import Units, bytes_of_rows, choose_units, rows_of, total_variance
-from distmargin.svm.kernels import Kernel, KernelColumns
-from distmargin.svm.landmarks import LandmarkDraw
-from distmargin.svm.newton import ProxHistory
-from distmargin.svm.problem import check_size
-from distmargin.svm.risks import HingeRisk, Risk, Task
-from distmargin.svm.rows import FeatureRows
-from distmargin.svm.solving import Solution, SolverParams, SolverRound, certify
-from distmargin.svm.space import KernelSpace, LinearSpace, Model, Space
+from distmargin.svm.dual.problem import check_size
+from distmargin.svm.dual.rows import FeatureRows
+from distmargin.svm.features.basis import Basis, feature_dtype
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.kernels import Kernel, KernelColumns
+from distmargin.svm.features.landmarks import LandmarkDraw
+from distmargin.svm.features.scaling import (
+    Units,
+    bytes_of_rows,
+    choose_units,
+    rows_of,
+    total_variance,
+)
+from distmargin.svm.model.space import KernelSpace, LinearSpace, Model, Space
+from distmargin.svm.solvers.newton import ProxHistory
+from distmargin.svm.solvers.risks import HingeRisk, Risk, Task
+from distmargin.svm.solvers.solving import Solution, SolverParams, SolverRound, certify
 
 _MIN_VARIANCE = 1e-300  # below which all rows are alike, and any gamma will do
 

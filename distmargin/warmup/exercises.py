@@ -18,7 +18,8 @@ import numpy as np
 
 import distmargin
 from distmargin.losses.relative import RELATIVE_LOSSES
-from distmargin.svm import basis, newton_system
+from distmargin.svm.features import basis
+from distmargin.svm.solvers import newton_system
 from distmargin.warmup import samples
 from distmargin.warmup.building import Exercise
 from distmargin.warmup.samples import FEW_ROWS, MANY_ROWS

@@ -15,7 +15,7 @@ import pytest
 import distmargin
 from distmargin.compute.jit import targets
 from distmargin.compute.jit.kernel import kernel
-from distmargin.svm.rows import FeatureRows
+from distmargin.svm.dual.rows import FeatureRows
 
 DRAW = """
 import numpy as np

@@ -150,3 +150,16 @@ def test_released_checkpoints_still_resume(tmp_path, name):
     expected = clone(MODELS[name]).fit(*plain_rows()).objective_
     assert model.fit(*plain_rows()).objective_ == pytest.approx(expected, rel=model.tol)
     assert seen[0].round == 3
+
+
+@each_model
+@pytest.mark.parametrize("colours", [["red", "blue"], ["red", "green", "teal"]])
+def test_a_warm_start_on_new_rows_ranges_and_categories_is_a_cold_fit(name, colours):
+    first = FRAME.assign(colour=np.resize(["red", "blue"], len(FRAME)))
+    later = pd.DataFrame(X[:150] * -1e5 + 1e7).assign(colour=np.resize(colours, 150))
+    warm = clone(MODELS[name]).set_params(warm_start=True).fit(first, "label").fit(later, y[:150])
+    cold = clone(MODELS[name]).fit(later, y[:150])
+    assert warm.objective_ == pytest.approx(cold.objective_, rel=cold.tol)
+    np.testing.assert_allclose(
+        warm.decision_function(later), cold.decision_function(later), atol=0.1
+    )

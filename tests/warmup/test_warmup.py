@@ -28,10 +28,10 @@ def all_kernels():
 
 def test_kernels_are_built_for_a_cpu_without_being_run(tmp_path, monkeypatch):
     monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path / "cache"))
-    exercise = partial(exec, "import distmargin.svm.exchange as e; e.pack(e.np.ones(3))", {})
+    exercise = partial(exec, "import distmargin.svm.dual.exchange as e; e.pack(e.np.ones(3))", {})
     cpus = ["generic", next(iter(targets.PORTABLE))]
     (need,) = building.warm_up([exercise], cpus, 1, tmp_path / "output")
-    assert need.kernel == "distmargin.svm.exchange:_gather"
+    assert need.kernel == "distmargin.svm.dual.exchange:_gather"
     folders = {path.parent.name.rpartition("-")[0] for path in tmp_path.glob("output/*/*")}
     assert folders == set(cpus)
 

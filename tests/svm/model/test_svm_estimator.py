@@ -26,7 +26,7 @@ from distmargin.engines.choice import InProcessRanks
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 X, y = numbers()
 FRAME = mixed_frame(400).iloc[:, [0, 2, 5, 6, 7, -1]]  # a, c, colour, soil0, soil1, label
-RELEASED = sorted((Path(__file__).parents[1] / "models").glob("v*/svm/*.dmm"))
+RELEASED = sorted((Path(__file__).parents[2] / "models").glob("v*/svm/*.dmm"))
 
 
 def exact(machine="ww", **options):

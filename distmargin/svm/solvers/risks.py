@@ -12,14 +12,20 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.losses import Loss
-from distmargin.svm.gram import GramDescent
+from distmargin.svm.dual.problem import Bounds, Problem
+from distmargin.svm.dual.rows import FeatureRows
 from distmargin.svm.machines import MACHINES, padded_classes
-from distmargin.svm.newton import ProxHistory
-from distmargin.svm.newton_system import MAX_FACTORED
-from distmargin.svm.problem import Bounds, Problem
-from distmargin.svm.rows import FeatureRows
-from distmargin.svm.smooth import SmoothNewton
-from distmargin.svm.solving import SMALL_MODEL, SolverParams, SolverRound, solve, until_stalled
+from distmargin.svm.solvers.gram import GramDescent
+from distmargin.svm.solvers.newton import ProxHistory
+from distmargin.svm.solvers.newton_system import MAX_FACTORED
+from distmargin.svm.solvers.smooth import SmoothNewton
+from distmargin.svm.solvers.solving import (
+    SMALL_MODEL,
+    SolverParams,
+    SolverRound,
+    solve,
+    until_stalled,
+)
 
 _GRAM_ROUNDS_TO_HALVE = 50  # they are far cheaper than a Newton step
 

@@ -23,10 +23,10 @@ from distmargin.compute import simd
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
-from distmargin.svm import blocks, wide
-from distmargin.svm.exchange import sum_sparse
+from distmargin.svm.dual import blocks, wide
+from distmargin.svm.dual.exchange import sum_sparse
+from distmargin.svm.dual.rows import FeatureRows, scores_of, squared_norms
 from distmargin.svm.machines import Machine, Margins, margins_of, padded_classes
-from distmargin.svm.rows import FeatureRows, scores_of, squared_norms
 
 MAX_COEFFICIENTS = 2**27  # 1 GiB for each of a solver's copies of W
 MAX_DUALS_PER_RANK = 2**29  # Newton's method keeps 32 bytes for each: 16 GiB

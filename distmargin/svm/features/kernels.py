@@ -1,4 +1,4 @@
-"""Kernel functions, and the fitted model that sums them over its support vectors."""
+"""Kernel functions, and their values between rows and landmarks."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,10 +10,9 @@ from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
 from distmargin._types import Array
 from distmargin.compute.threads import Threads
-from distmargin.data.schema import Schema
-from distmargin.data.table import Chunk, Table, chunks_of
-from distmargin.svm.coding import Coding
-from distmargin.svm.features import Units, scaled_block
+from distmargin.data.table import Chunk
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.scaling import Units, scaled_block
 
 KERNELS = ("rbf", "poly", "linear")
 MAX_DEGREE = 100
@@ -102,27 +101,3 @@ def _check_magnitude(largest: float) -> None:
             "The features are so large that the kernel would overflow. Pass standardize=True, "
             "or lower gamma or degree."
         )
-
-
-@dataclass(frozen=True)
-class KernelModel:
-    """`f(x) = intercept + sum_j coef[j] k(x, points[j])`."""
-
-    schema: Schema
-    kernel: Kernel
-    points: Any  # coded CSR rows, in the input's units
-    coef: Array  # one row for each point
-    intercept: Array
-    n_landmarks: int  # of which the points are those with a coefficient
-    is_exact: bool  # the landmarks were all the rows
-
-    def scores(self, table: Table, threads: Threads) -> Array:
-        coding, columns = Coding(self.schema), KernelColumns(self.kernel, self.points)
-        scores = np.empty((table.n_rows, len(self.intercept)))
-
-        def score(chunk: Chunk) -> None:
-            for rows, values in columns.at(coding, chunk):
-                scores[rows] = values @ self.coef + self.intercept
-
-        threads.map(score, chunks_of([table]))
-        return scores

@@ -13,11 +13,11 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import inline, kernel, subroutine
-from distmargin.svm import blocks, wide
-from distmargin.svm import wide_rows as strips
+from distmargin.svm.dual import blocks, wide
+from distmargin.svm.dual import wide_rows as strips
+from distmargin.svm.dual.problem import Examples, Problem, as_vectors
+from distmargin.svm.dual.rows import FeatureRows, add_row, prefetch_row, scores_of, span
 from distmargin.svm.machines import Margins
-from distmargin.svm.problem import Examples, Problem, as_vectors
-from distmargin.svm.rows import FeatureRows, add_row, prefetch_row, scores_of, span
 
 _WIDTH = 8  # features in a vector
 _PANEL = 4  # rows added to a Gram matrix in one visit

@@ -16,8 +16,8 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk
-from distmargin.svm.coding import Coding
-from distmargin.svm.kernels import Kernel, KernelColumns
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.kernels import Kernel, KernelColumns
 
 # Larger problems keep float32 features, which halves their memory and the time to read them.
 MAX_FLOAT64_CELLS = 2**25

@@ -18,8 +18,8 @@ from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.losses import Loss
 from distmargin.losses.checking import negative_loss
-from distmargin.svm.rows import FeatureRows, span
-from distmargin.svm.solving import SolverRound
+from distmargin.svm.dual.rows import FeatureRows, span
+from distmargin.svm.solvers.solving import SolverRound
 
 _CG_TOLERANCE, _MAX_CG_STEPS = 0.1, 200
 _MAX_INTERCEPT_STEPS, _MAX_HALVINGS = 50, 60

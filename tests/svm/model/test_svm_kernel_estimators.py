@@ -16,7 +16,7 @@ from distmargin import KernelMarginClassifier, KernelMultiSVC, load
 from distmargin.data.part import RankData
 from distmargin.engines import local
 from distmargin.engines.choice import InProcessRanks
-from distmargin.svm import landmarks
+from distmargin.svm.features import landmarks
 
 pytestmark = pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
 X, y = numbers(150)

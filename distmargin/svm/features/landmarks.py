@@ -13,7 +13,7 @@ from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
 from distmargin.data.shard import Shard
 from distmargin.data.table import Entries, chunks_of, hash_rows, take_rows
-from distmargin.svm.coding import Coding
+from distmargin.svm.features.coding import Coding
 
 MAX_AUTO_EXACT = 8000  # rows, whose kernel matrix takes 512 MB
 AUTO_LANDMARKS = 1000

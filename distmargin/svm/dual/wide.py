@@ -13,10 +13,10 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import kernel
-from distmargin.svm import wide_rows as strips
-from distmargin.svm.blocks import MIN_CURVATURE
+from distmargin.svm.dual import wide_rows as strips
+from distmargin.svm.dual.blocks import MIN_CURVATURE
+from distmargin.svm.dual.rows import prefetch_row
 from distmargin.svm.machines import MAX_VECTOR_CLASSES, STRIP_LANES
-from distmargin.svm.rows import prefetch_row
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -100,7 +100,7 @@ def aim(
 ) -> tuple[int, float]:
     """The twin of `newton._aim`."""
     rows, labels, costs, margins = examples
-    count, bend, change = 0, 0.0, room[0]
+    count, rise, change = 0, 0.0, room[0]
     for i in range(start, start + len(moving)):
         y, rates = labels[i], state.rates[i]
         strips.scores_of(rows, i, direction, rates)
@@ -109,17 +109,17 @@ def aim(
         strips.combine(state.anchors[i], sigma, change, change)
         strips.project(margins, y, change)
         strips.combine(change, -1.0, state.duals[i], change)
-        bend -= costs[i] * strips.dot(rates, change)
+        rise -= costs[i] * strips.dot(rates, change)
         moving[count] = i
         count += strips.any_nonzero(change)
-    return count, bend
+    return count, rise
 
 
 @kernel
-def bends(
+def slope_rises(
     examples: Any, state: Any, sigma: float, moving: Array, steps: Array, sums: Array, room: Array
 ) -> None:
-    """The twin of `newton._bends`."""
+    """The twin of `newton._slope_rises`."""
     point, change = room[0], room[1]
     for i in moving:
         strips.combine(state.anchors[i], sigma, state.violations[i], point)

@@ -9,11 +9,11 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Arrays
-from distmargin.svm.descent import Descent
-from distmargin.svm.exchange import pack, unpack
-from distmargin.svm.newton import Newton, ProxHistory
-from distmargin.svm.newton_system import MAX_FACTORED
-from distmargin.svm.problem import Bounds, Problem
+from distmargin.svm.dual.exchange import pack, unpack
+from distmargin.svm.dual.problem import Bounds, Problem
+from distmargin.svm.solvers.descent import Descent
+from distmargin.svm.solvers.newton import Newton, ProxHistory
+from distmargin.svm.solvers.newton_system import MAX_FACTORED
 
 SOLVERS = ("auto", "bcd", "newton")
 

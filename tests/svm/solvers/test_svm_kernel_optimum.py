@@ -17,7 +17,7 @@ from svm_oracle import MACHINES, losses, optimum
 
 from distmargin import KernelMarginClassifier, KernelMultiSVC, LinearMultiSVC
 from distmargin.losses import LOSS_NAMES
-from distmargin.svm import basis
+from distmargin.svm.features import basis
 
 pytestmark = pytest.mark.filterwarnings(
     "error::sklearn.exceptions.ConvergenceWarning", "ignore:.*has collapsed"

@@ -8,8 +8,8 @@ from scipy import sparse
 from distmargin._types import Array
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk, Table, chunks_of
-from distmargin.svm.coding import Coding
-from distmargin.svm.linear import LinearModel
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.model.linear import LinearModel
 
 
 @dataclass(frozen=True)

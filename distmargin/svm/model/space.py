@@ -7,10 +7,11 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data.schema import Schema
-from distmargin.svm.features import Units
-from distmargin.svm.kernels import Kernel, KernelModel
-from distmargin.svm.landmarks import carried_over
-from distmargin.svm.linear import LinearModel
+from distmargin.svm.features.kernels import Kernel
+from distmargin.svm.features.landmarks import carried_over
+from distmargin.svm.features.scaling import Units
+from distmargin.svm.model.kernel import KernelModel
+from distmargin.svm.model.linear import LinearModel
 
 Model: TypeAlias = LinearModel | KernelModel
 

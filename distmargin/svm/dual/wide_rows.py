@@ -11,9 +11,9 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import subroutine
-from distmargin.svm.blocks import MAX_BISECTIONS, ROUNDING
+from distmargin.svm.dual.blocks import MAX_BISECTIONS, ROUNDING
+from distmargin.svm.dual.rows import FeatureRows, span
 from distmargin.svm.machines import STRIP_LANES, Margins
-from distmargin.svm.rows import FeatureRows, span
 
 _FEATURES_AHEAD = np.uint64(4)
 

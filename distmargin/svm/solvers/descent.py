@@ -29,12 +29,12 @@ from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.simd import Vector
-from distmargin.svm import blocks, wide
-from distmargin.svm.blocks import MIN_CURVATURE
-from distmargin.svm.curvature import own_gram_diagonal
-from distmargin.svm.exchange import sum_sparse
-from distmargin.svm.problem import Bounds, Examples, Iterate, Problem, as_vectors
-from distmargin.svm.rows import FeatureRows, add_row, prefetch_row, scores_of, span
+from distmargin.svm.dual import blocks, wide
+from distmargin.svm.dual.blocks import MIN_CURVATURE
+from distmargin.svm.dual.curvature import own_gram_diagonal
+from distmargin.svm.dual.exchange import sum_sparse
+from distmargin.svm.dual.problem import Bounds, Examples, Iterate, Problem, as_vectors
+from distmargin.svm.dual.rows import FeatureRows, add_row, prefetch_row, scores_of, span
 
 _PASSES_PER_ROUND = 3.5  # measuring the gap costs about half a pass
 _MAX_SWEEPS_PER_ROUND = 8
@@ -118,8 +118,8 @@ class Descent:
         cells = len(problem.examples.rows.values)
         worthwhile = cells // max(_CELLS_PER_FEATURE * problem.n_features, _MIN_CELLS)
         n_copies = max(1, min(problem.threads.count, worthwhile))
-        is_spread = problem.collective.count(int(problem.n_rows > 0)) > 1
-        self._rates = (_FeatureRates if is_spread else _EvenRates)(problem, n_copies)
+        has_several_ranks = problem.collective.count(int(problem.n_rows > 0)) > 1
+        self._rates = (_FeatureRates if has_several_ranks else _EvenRates)(problem, n_copies)
         self._guide = iterate.coef.copy()
         copies = simd.zeros((n_copies, problem.n_features), np.float64, problem.lanes)
         self._copies: Array = copies["lanes"]

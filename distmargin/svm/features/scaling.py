@@ -12,9 +12,9 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.shard import Shard
 from distmargin.data.table import Chunk, SparseTable, chunks_of
-from distmargin.svm.coding import Coding
-from distmargin.svm.moments import means_and_deviations
-from distmargin.svm.rows import FeatureRows
+from distmargin.svm.dual.rows import FeatureRows
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.moments import means_and_deviations
 
 _SPARSE_SHARE = 0.25  # a dense table with fewer cells in use is solved faster as CSR
 _SAMPLED_ROWS = 256

@@ -9,12 +9,13 @@ from scipy import sparse
 from distmargin._types import Array
 from distmargin.data.schema import Schema
 from distmargin.model_file import ModelFile, require
-from distmargin.svm.coding import Coding
-from distmargin.svm.features import Units
-from distmargin.svm.kernels import MAX_DEGREE, Kernel, KernelModel
-from distmargin.svm.landmarks import MAX_LANDMARKS
-from distmargin.svm.linear import LinearModel
-from distmargin.svm.space import Model
+from distmargin.svm.features.coding import Coding
+from distmargin.svm.features.kernels import MAX_DEGREE, Kernel
+from distmargin.svm.features.landmarks import MAX_LANDMARKS
+from distmargin.svm.features.scaling import Units
+from distmargin.svm.model.kernel import KernelModel
+from distmargin.svm.model.linear import LinearModel
+from distmargin.svm.model.space import Model
 
 
 def export_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:

@@ -11,7 +11,7 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.table import Chunk
-from distmargin.svm.coding import Coding
+from distmargin.svm.features.coding import Coding
 
 # A column that varied only in lighter rows would be scaled until its squares overflowed.
 _MIN_RELATIVE_WEIGHT = 1e-30

@@ -9,9 +9,9 @@ import numpy as np
 from scipy.linalg import lapack
 
 from distmargin._types import Array
-from distmargin.svm import curvature
-from distmargin.svm.curvature import FreeRows
-from distmargin.svm.problem import Problem, inner
+from distmargin.svm.dual import curvature
+from distmargin.svm.dual.curvature import FreeRows
+from distmargin.svm.dual.problem import Problem, inner
 
 MAX_FACTORED = 4096  # unknowns; the matrix then takes 128 MiB
 

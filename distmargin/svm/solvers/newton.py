@@ -23,10 +23,9 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import kernel
-from distmargin.svm import blocks, wide
-from distmargin.svm.curvature import FreeRows
-from distmargin.svm.newton_system import newton_system
-from distmargin.svm.problem import (
+from distmargin.svm.dual import blocks, wide
+from distmargin.svm.dual.curvature import FreeRows
+from distmargin.svm.dual.problem import (
     Bounds,
     Examples,
     Iterate,
@@ -35,7 +34,8 @@ from distmargin.svm.problem import (
     bounds_from,
     inner,
 )
-from distmargin.svm.rows import add_row, scores_of
+from distmargin.svm.dual.rows import add_row, scores_of
+from distmargin.svm.solvers.newton_system import newton_system
 
 _FIRST_SIGMA, _SIGMA_GROWTH, _MAX_SIGMA = 0.5, 2.0, 1e6
 _FIRST_DAMPING, _DAMPING_FOR_NEW_ANCHORS = 5e-3, 1e-3
@@ -152,8 +152,8 @@ class Newton:
     def _line_search(self, direction: Array, decrement: float) -> float:
         """A step in (0, 1] near the root of psi's slope, which rises from `-decrement`."""
         length = inner(direction, direction)
-        moving, bend = self._aim(direction)
-        low, low_slope, high, high_slope = 0.0, -decrement, 1.0, length + bend - decrement
+        moving, rise = self._aim(direction)
+        low, low_slope, high, high_slope = 0.0, -decrement, 1.0, length + rise - decrement
         if high_slope <= 0.1 * decrement:
             return 1.0
         for _ in range(_MAX_TRIAL_PASSES):
@@ -161,7 +161,7 @@ class Newton:
                 steps = high / 3.0 ** np.arange(_TRIAL_STEPS, 0, -1)
             else:
                 steps = np.linspace(low, high, _TRIAL_STEPS + 2)[1:-1].copy()
-            slopes = steps * length + self._bends(moving, steps) - decrement
+            slopes = steps * length + self._slope_rises(moving, steps) - decrement
             for step, slope in zip(steps.tolist(), slopes.tolist(), strict=True):
                 if slope > 0:
                     high, high_slope = step, slope
@@ -172,28 +172,28 @@ class Newton:
         return low + (high - low) * low_slope / (low_slope - high_slope)
 
     def _aim(self, direction: Array) -> tuple[Array, float]:
-        """Set the rates. Returns the rows whose blocks a full step moves, and that step's bend."""
+        """Set the rates. Returns the rows whose blocks a full step moves, and their rise."""
         problem, vectors = self._problem, as_vectors(direction)
 
         def aim(start: int, stop: int) -> tuple[Array, list[float]]:
             moving = self._moving[start:stop]
             run = wide.by_width(problem.lanes, _aim, wide.aim)
-            count, bend = run(problem.examples, self._state, self._sigma, vectors, start, moving)
-            return moving[:count], [bend]
+            count, rise = run(problem.examples, self._state, self._sigma, vectors, start, moving)
+            return moving[:count], [rise]
 
         shares = problem.threads.over_rows(aim, problem.n_rows, problem.row_cost)
-        moving, bends = zip(*shares, strict=True)
-        return np.concatenate(moving), float(problem.total(bends)[0])
+        moving, rises = zip(*shares, strict=True)
+        return np.concatenate(moving), float(problem.total(rises)[0])
 
-    def _bends(self, moving: Array, steps: Array) -> Array:
+    def _slope_rises(self, moving: Array, steps: Array) -> Array:
         """What the blocks' movement adds to psi's slope at each step."""
         problem = self._problem
 
         def measure(start: int, stop: int) -> Array:
-            bends = np.zeros(len(steps))
-            run = wide.by_width(problem.lanes, _bends, wide.bends)
-            run(problem.examples, self._state, self._sigma, moving[start:stop], steps, bends)
-            return bends
+            rises = np.zeros(len(steps))
+            run = wide.by_width(problem.lanes, _slope_rises, wide.slope_rises)
+            run(problem.examples, self._state, self._sigma, moving[start:stop], steps, rises)
+            return rises
 
         return problem.total(problem.threads.over_rows(measure, len(moving), len(steps)))
 
@@ -228,32 +228,32 @@ def _aim(
     movement adds to psi's slope at that step.
     """
     rows, labels, costs, margins = examples
-    count, bend = 0, simd.zero(direction)
+    count, rise = 0, simd.zero(direction)
     for i in range(start, start + len(moving)):
         y = labels[i]
         rates = blocks.margins_at(margins, y, scores_of(rows, i, direction))
         simd.store(state.rates, i, rates)
         point = simd.load(state.anchors, i) + (simd.load(state.violations, i) - rates) * sigma
         change = blocks.project(margins, y, point)[0] - simd.load(state.duals, i)
-        bend -= rates * change * costs[i]
+        rise -= rates * change * costs[i]
         # A block that is the same at both ends of the step is the same all along it.
         moving[count] = i
         count += simd.any_nonzero(change)
-    return count, simd.total(bend)
+    return count, simd.total(rise)
 
 
 @kernel
-def _bends(
-    examples: Examples, state: _RowState, sigma: float, moving: Array, steps: Array, bends: Array
+def _slope_rises(
+    examples: Examples, state: _RowState, sigma: float, moving: Array, steps: Array, rises: Array
 ) -> None:
-    """Add to `bends`, (k,), what the `moving` rows add to psi's slope at each of `steps`, (k,)."""
+    """Add to `rises`, (k,), what the `moving` rows add to psi's slope at each of `steps`, (k,)."""
     labels, costs, margins = examples.labels, examples.costs, examples.margins
     for i in moving:
         rates, block = simd.load(state.rates, i), simd.load(state.duals, i)
         point = simd.load(state.anchors, i) + simd.load(state.violations, i) * sigma
         for k in range(len(steps)):
             moved, _ = blocks.project(margins, labels[i], point - rates * (sigma * steps[k]))
-            bends[k] -= costs[i] * simd.total(rates * (moved - block))
+            rises[k] -= costs[i] * simd.total(rates * (moved - block))
 
 
 @kernel

@@ -8,7 +8,7 @@ from distmargin._types import Array
 from distmargin.compute.threads import Threads
 from distmargin.data.schema import Schema
 from distmargin.data.table import Chunk, Table, chunks_of
-from distmargin.svm.coding import Coding
+from distmargin.svm.features.coding import Coding
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import inline, kernel
-from distmargin.svm import blocks, wide
-from distmargin.svm import wide_rows as strips
-from distmargin.svm.blocks import MIN_CURVATURE
-from distmargin.svm.descent import Pace
-from distmargin.svm.problem import Bounds, Examples, Problem, as_vectors
+from distmargin.svm.dual import blocks, wide
+from distmargin.svm.dual import wide_rows as strips
+from distmargin.svm.dual.blocks import MIN_CURVATURE
+from distmargin.svm.dual.problem import Bounds, Examples, Problem, as_vectors
+from distmargin.svm.solvers.descent import Pace
 
 # Long fits take longer rounds. Their gap swings slowly, and must not be taken for a stall.
 _MIN_SWEEPS_PER_ROUND, _MAX_SWEEPS_PER_ROUND = 6, 128

@@ -11,12 +11,14 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.part import RankData
 from distmargin.engines.local import LocalEngine
-from distmargin.svm import curvature, descent, machines, smooth, wide
-from distmargin.svm.exchange import pack, sum_sparse, unpack
-from distmargin.svm.gram import GramDescent
-from distmargin.svm.newton import Newton
-from distmargin.svm.problem import Iterate, Problem, as_vectors
-from distmargin.svm.rows import FeatureRows
+from distmargin.svm import machines
+from distmargin.svm.dual import curvature, wide
+from distmargin.svm.dual.exchange import pack, sum_sparse, unpack
+from distmargin.svm.dual.problem import Iterate, Problem, as_vectors
+from distmargin.svm.dual.rows import FeatureRows
+from distmargin.svm.solvers import descent, smooth
+from distmargin.svm.solvers.gram import GramDescent
+from distmargin.svm.solvers.newton import Newton
 
 pytestmark = pytest.mark.kernels
 cases = given(

@@ -1,0 +1,1 @@
+"""The problem that the solvers share: its rows, dual blocks, curvature and bounds."""

@@ -1,0 +1,1 @@
+"""From a table to the features that a machine is solved on: columns, or kernels on landmarks."""

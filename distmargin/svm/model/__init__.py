@@ -1,0 +1,1 @@
+"""The fitted machines, their explanations and their codec."""
