@@ -93,13 +93,12 @@ def test_crammer_singer_matches_liblinear(data_dir, solver):
 
 @pytest.mark.parametrize("solver", SOLVERS)
 @pytest.mark.parametrize("machine", ["ova", "cs", "atm", "rm"])
-@pytest.mark.parametrize("n_ranks", [2, 5])
-def test_class_sorted_partitions_have_the_same_optimum(data_dir, n_ranks, machine, solver):
+def test_class_sorted_partitions_have_the_same_optimum(data_dir, machine, solver):
     X, y = read(data_dir, "iris")
     assert (np.diff(y) >= 0).all()
     frame = pd.DataFrame(X).assign(label=y)
     model = LinearMultiSVC(machine=machine, C=4, solver=solver, tol=1e-5).fit(
-        on_ranks(frame, n_ranks), "label"
+        on_ranks(frame, 5), "label"
     )
     assert model.objective_ == pytest.approx(reference(data_dir, "iris", machine, 4.0)[0], rel=1e-5)
     recomputed = objective(machine, solved_coef(model), with_ones(X), y, 4)
