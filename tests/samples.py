@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 
 import distmargin
+from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.dataset import Dataset, RawRows
 from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks
@@ -76,6 +77,6 @@ def on_ranks(frame, n_ranks, seed=0, weights=None):
 def binned_rows(data, collective, threads, **options):
     """One rank's rows as a booster of these parameters bins them."""
     params = distmargin.MarginBoostClassifier(**{"max_bins": 255, **options})._params()
-    raw = RawRows(data, params, None, collective, threads)
+    raw = RawRows(data, MarginBoost, params, None, collective, threads)
     features = raw.find_features(lanes=4)
     return Dataset(features.bins, raw.n_classes, raw.binned(features))

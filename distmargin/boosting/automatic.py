@@ -4,24 +4,13 @@
 """
 
 import math
-from dataclasses import replace
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.settings import BoostingParams, RoundParams
 from distmargin.trees.binning.edges import MAX_BINS
-
-# What a fit of method version 1 had where "auto" is now the default.
-EARLIER_DEFAULTS: dict[str, Any] = {
-    "n_estimators": 200,
-    "learning_rate": 0.15,
-    "l2_regularization": 1.0,
-    "max_bins": MAX_BINS,
-    "max_features": 0.4,
-    "subsample": 1.0,
-    "validation_fraction": 0.1,
-}
 
 USUAL_ROUNDS, MOST_ROUNDS = 200, 1000
 _USUAL_RATE, _FEATURES_PER_NODE = 0.15, 0.4
@@ -57,12 +46,6 @@ class DataSize(NamedTuple):
 def round_cells(cells_per_row: float) -> float:
     """To a power of two, because a row with a weight counts once here and its copies do not."""
     return float(2 ** round(math.log2(max(cells_per_row, 1))))
-
-
-def with_earlier_defaults(params: BoostingParams) -> BoostingParams:
-    """The same call, as method version 1 understood it."""
-    automatic = {k: v for k, v in EARLIER_DEFAULTS.items() if getattr(params, k) == "auto"}
-    return replace(params, **automatic, derived_features=False, method_version=1)
 
 
 def is_like_text(size: DataSize) -> bool:
@@ -136,11 +119,6 @@ def leaves_to_recall(recall: float, signal: float, size: DataSize) -> int:
     return round(most * recall * (1 - signal))
 
 
-def rate_unit(n_classes: int) -> float:
-    """Each class takes a whole Newton step, so with two their margin moves twice too far."""
-    return 0.5 if n_classes == 2 else 1.0
-
-
 def chooses_its_rounds(params: BoostingParams, size: DataSize) -> bool:
     is_wanted = params.n_estimators == "auto" and params.early_stopping is not False
     return is_wanted and size.n_rows >= _ROWS_TO_REHEARSE
@@ -156,7 +134,9 @@ def subsample(params: BoostingParams, size: DataSize) -> float:
     )
 
 
-def round_params(params: BoostingParams, size: DataSize, max_leaves: int) -> RoundParams:
+def round_params(
+    params: BoostingParams, objective: Objective, size: DataSize, max_leaves: int
+) -> RoundParams:
     rate, per_node, per_tree = params.learning_rate, params.max_features, 1.0
     if per_node == "auto":
         per_node = _FEATURES_PER_NODE
@@ -170,7 +150,7 @@ def round_params(params: BoostingParams, size: DataSize, max_leaves: int) -> Rou
         least_l2 = _LEAST_CALIBRATED_L2 if is_default else _LEAST_L2
         l2 = min(max(size.n_rows / _ROWS_PER_L2, 1), _FIRST_L2)
     return RoundParams(
-        _USUAL_RATE * rate_unit(size.n_classes) if rate == "auto" else rate,
+        _USUAL_RATE * objective.rate_unit if rate == "auto" else rate,
         max_leaves,
         params.max_depth,
         params.min_leaf_weight,
@@ -178,10 +158,8 @@ def round_params(params: BoostingParams, size: DataSize, max_leaves: int) -> Rou
         per_node,
         per_tree,
         subsample(params, size),
-        params.loss,
         least_l2=least_l2,
         starts_at_prior=is_default,  # a few rounds from the prior would miss the rare classes
         random_state=params.random_state,
-        method_version=params.method_version,
         directions=params.directions,
     )

@@ -7,8 +7,13 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting import automatic
-from distmargin.boosting.added_columns import AddedColumns
-from distmargin.boosting.category_statistics import assign_folds, fit_statistics, large_features
+from distmargin.boosting.algorithms.booster import Booster
+from distmargin.boosting.features.added_columns import AddedColumns
+from distmargin.boosting.features.category_statistics import (
+    assign_folds,
+    fit_statistics,
+    large_features,
+)
 from distmargin.boosting.rows import LabelledRows
 from distmargin.boosting.settings import BoostingParams
 from distmargin.compute.comm.collective import Collective
@@ -58,6 +63,7 @@ class RawRows:
     def __init__(
         self,
         data: RankData,
+        algorithm: type[Booster],
         params: BoostingParams,
         schema: Schema | None,
         collective: Collective,
@@ -69,6 +75,7 @@ class RawRows:
             data.training, collective, params.categorical_features, schema
         )
         self.schema, self.n_classes = shard.schema, len(shard.schema.classes)
+        self.objective = algorithm.objective(self.schema, params)
         self._eval_set = None
         if data.evaluation is not None:
             self._eval_set = load_shard(data.evaluation, collective, None, self.schema, "eval_set")
@@ -91,7 +98,7 @@ class RawRows:
         self._factors = class_weights(shard, params.class_weight, collective)
         self._weights, self._exponent = _scaled_weights(shard, self._factors, collective)
         self._folds = None
-        if params.method_version > 1 and large_features(shard):
+        if large_features(shard):
             self._folds = assign_folds(self.identity)
         self._always_drawn = np.ones(len(facts.hashes), np.bool_)
         if automatic.subsample(params, self.size) < 1:

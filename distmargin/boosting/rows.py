@@ -6,7 +6,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
-from distmargin.compute.exact import ExactSums
+from distmargin.compute.exact import ExactSums, to_fixed_point
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import Hashes, Labels, Weights
 from distmargin.trees.binning.layout import FeatureLayout
@@ -53,6 +53,13 @@ class RowSet:
         self.sums = ExactSums(collective, threads)
         self.n_rows = collective.count(len(local))
         (self.total_weight,) = self.sums((local.weights, np.ones(len(local))))
+
+    def class_totals(self) -> Array:
+        """Each class's weight, as integers of one unit. Every rank must call this."""
+        totals = np.zeros(self.n_classes, np.int64)
+        weights, _ = to_fixed_point(self.local.weights, self.n_rows, self.collective)
+        np.add.at(totals, self.local.labels, weights)
+        return self.collective.allreduce(totals)
 
     def like(self, local: LabelledRows) -> "RowSet":
         """Other rows of the same fit. Every rank must call this."""

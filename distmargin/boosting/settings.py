@@ -1,11 +1,9 @@
 """A booster's parameters: as its user gave them, and as its rounds take them."""
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 MAX_LEAVES = 2**20
-# A saved fit carries on by the method that began it. Files before model format 3 have version 1.
-METHOD_VERSION = 2
 
 Auto: TypeAlias = Literal["auto"]
 Directions: TypeAlias = dict[int, int]  # 1 or -1, for each feature with a monotonic constraint
@@ -38,7 +36,13 @@ class BoostingParams:
     derived_features: int | Auto = False
     monotonic_cst: Any = None
     directions: Directions = field(default_factory=dict)  # that, once the columns are known
-    method_version: int = METHOD_VERSION
+
+
+class Pilot(NamedTuple):
+    full_size: int  # the leaves that fit its rows, up to a cap
+    best_size: int  # with the lowest held-out Brier score: a handful on noise
+    signal: float  # the share of the full tree's improvement that holds on held-out rows
+    n_rows: float
 
 
 @dataclass(frozen=True)
@@ -53,9 +57,7 @@ class RoundParams:
     features_per_node: float
     features_per_tree: float
     subsample: float
-    loss: str
     least_l2: float  # to which the penalty fades as the training loss falls
     starts_at_prior: bool
     random_state: int
-    method_version: int
     directions: Directions

@@ -178,13 +178,6 @@ class RowIdentity:
             share[is_spread] = binom.ppf(chances, n_copies, fraction) / n_copies
         return self._sides(weights, share, fraction)
 
-    def hold_out_evenly(
-        self, weights: Array, fraction: float, salt: np.uint64
-    ) -> tuple[Array, Array]:
-        """`hold_out` for fits begun with model format 2, which divide every `repeated` row."""
-        share = np.where(self.repeated(), fraction, draw(self.hashes, salt, fraction))
-        return self._sides(weights, share, fraction)
-
     def _sides(self, weights: Array, share: Array, fraction: float) -> tuple[Array, Array]:
         """If a side would be empty, every row's weight is divided."""
         sides = weights * (1 - share), weights * share

@@ -38,7 +38,6 @@ class Checkpoint:
     """One fit's checkpoint. `parameters` are JSON values, and all that shapes the model.
 
     `warm_start` is the last round of the model that the fit starts from, if there is one.
-    `earlier_defaults` are what the same call passed before model format 3, in place of "auto".
     """
 
     def __init__(
@@ -47,12 +46,10 @@ class Checkpoint:
         estimator: str,
         parameters: Mapping[str, Any],
         warm_start: Progress | None,
-        earlier_defaults: Mapping[str, Any],
     ) -> None:
         self._path = os.fspath(path)
         self.name = without_secrets(self._path)
         self._estimator, self._warm_start = estimator, warm_start
-        self._earlier_defaults = earlier_defaults
         start = warm_start and {"round": warm_start.round, **warm_start.metrics}
         self._parameters = json.loads(json.dumps({**parameters, "warm_start": start}))
         self._interval = config.checkpoint_interval()
@@ -147,8 +144,10 @@ class Checkpoint:
             return Record()
         for name, value in header["parameters"].items():
             given = self._parameters[name]
-            is_default = file.version < 3 and given == "auto"
-            if value != (self._earlier_defaults.get(name, given) if is_default else given):
+            # A later release may choose by itself what was then a fixed default.
+            if value != given and not (
+                given == "auto" and file.version < model_file.FORMAT_VERSION
+            ):
                 return f"comes from other parameters: {name} was {value!r}, and is now {given!r}"
         require(re.fullmatch("[0-9a-f]{64}", header["fingerprint"]), "it has no fingerprint")
         first = state.n_rounds + 1

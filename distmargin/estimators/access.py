@@ -7,8 +7,8 @@ from typing import Any
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
-from distmargin.boosting.explaining import has_leaf_weights
-from distmargin.boosting.model import BoostedModel
+from distmargin.boosting.model.boosted import BoostedModel
+from distmargin.boosting.model.explaining import has_leaf_weights
 from distmargin.data.schema import Schema
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.predictor import Scorer

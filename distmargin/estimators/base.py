@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
 from distmargin._types import Array
-from distmargin.boosting.eval_metric import AbsentMetric, own_name
+from distmargin.boosting.validation.eval_metric import AbsentMetric, own_name
 from distmargin.data.part import Part
 from distmargin.data.schema import Schema
 from distmargin.engines.checkpoint import Checkpoint
@@ -52,7 +52,6 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         "checkpoint": [str, os.PathLike, None],
     }
 
-    _earlier_defaults: ClassVar[Mapping[str, Any]] = {}  # before model format 3, of each "auto"
     _streams: ClassVar[bool] = False  # its program reads the rows in a few passes, and no more
 
     verbose: bool | int | None
@@ -155,9 +154,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
             metrics = self.history_.iloc[-1].dropna().to_dict()
             number, seconds = int(metrics.pop("round")), metrics.pop("seconds")
             start = Progress(number, metrics, seconds)
-        return Checkpoint(
-            self.checkpoint, type(self).__name__, parameters, start, self._earlier_defaults
-        )
+        return Checkpoint(self.checkpoint, type(self).__name__, parameters, start)
 
     def _adopt(self, schema: Schema, history: pd.DataFrame) -> None:
         self._schema = schema

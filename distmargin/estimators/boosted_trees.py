@@ -14,17 +14,16 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
-from distmargin.boosting.automatic import EARLIER_DEFAULTS, USUAL_ROUNDS, with_earlier_defaults
-from distmargin.boosting.booster import Booster
-from distmargin.boosting.eval_metric import METRICS
-from distmargin.boosting.events import Setup
-from distmargin.boosting.explaining import LeafNumbers, TreeContributions
-from distmargin.boosting.gains import Gains
-from distmargin.boosting.model import BoostedModel
-from distmargin.boosting.saved_setup import export_setup, read_method_version, read_setup
+from distmargin.boosting.algorithms.booster import Booster
+from distmargin.boosting.fitting.events import Setup
+from distmargin.boosting.fitting.saved_setup import export_setup, read_setup
+from distmargin.boosting.fitting.state import BoostingState
+from distmargin.boosting.model.boosted import BoostedModel
+from distmargin.boosting.model.explaining import LeafNumbers, TreeContributions
+from distmargin.boosting.model.gains import Gains
+from distmargin.boosting.model.trees_frame import trees_frame
 from distmargin.boosting.settings import MAX_LEAVES, Auto, BoostingParams, StopReason
-from distmargin.boosting.state import BoostingState
-from distmargin.boosting.trees_frame import trees_frame
+from distmargin.boosting.validation.eval_metric import METRICS
 from distmargin.compute.threads import Threads
 from distmargin.data.part import Part
 from distmargin.data.table import Table
@@ -221,7 +220,6 @@ class BoostedTrees(BaseClassifier):
 
     _algorithm: ClassVar[type[Booster]]
     _streams = True
-    _earlier_defaults = EARLIER_DEFAULTS
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseClassifier._parameter_constraints,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
@@ -275,7 +273,6 @@ class BoostedTrees(BaseClassifier):
             history = continued_history(self.history_, n_earlier, history)
         self._adopt(state.setup.schema, history)
         self._keep(state.setup, state.model(), gains)
-        self._method_version = state.params.method_version
         self.stop_reason_ = state.ending.reason if state.ending else "callback"
         for message in state.ending.warnings if state.ending else ():
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
@@ -399,25 +396,10 @@ class BoostedTrees(BaseClassifier):
         )
 
     def _fitted_state(self) -> BoostingState:
-        wanted = self.n_estimators
-        # More than the usual 200 asks for more rounds, of a model that may have chosen still more.
-        if (
-            self._chose_its_rounds
-            and wanted != "auto"
-            and USUAL_ROUNDS <= wanted < self.n_estimators_
-        ):
-            warnings.warn(
-                "The warm start added no rounds, because the model had chosen "
-                f"{self.n_estimators_} by itself. Set n_estimators above that, not to {wanted}.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
-        else:
-            check_warm_rounds(wanted, self.n_estimators_)
-        params = self._params()
+        check_warm_rounds(self.n_estimators, self.n_estimators_)
         return BoostingState(
             self._algorithm,
-            with_earlier_defaults(params) if self._method_version == 1 else params,
+            self._params(),
             self._setup,
             self._model.rounds(),
             self._model.scales.tolist(),
@@ -428,10 +410,9 @@ class BoostedTrees(BaseClassifier):
         self._setup, self._model, self._gains = setup, model, gains
         self.n_estimators_, self.max_leaf_nodes_ = model.n_rounds, setup.max_leaves
         self.learning_rate_ = setup.learning_rate
-        self._chose_its_rounds = self.n_estimators == "auto" or setup.schedule is not None
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        decided, arrays = export_setup(self._setup, self._method_version)
+        decided, arrays = export_setup(self._setup)
         return (
             {**decided, "stop_reason": self.stop_reason_, "max_leaf_nodes": self.max_leaf_nodes_},
             {**arrays, **self._model.arrays(), **self._gains.arrays()},
@@ -439,10 +420,9 @@ class BoostedTrees(BaseClassifier):
 
     def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
         schema, max_leaves = self._schema, fitted["max_leaf_nodes"]
-        model = BoostedModel.read(file, schema, self._algorithm)
+        model = BoostedModel.read(file, schema, self._algorithm, self._params())
         setup = read_setup(fitted, file, schema, model, max_leaves, self.learning_rate)
         self._keep(setup, model, Gains.read(file, self.n_features_in_, model.added))
-        self._method_version = read_method_version(fitted)
         self.stop_reason_ = fitted["stop_reason"]
         require(self.stop_reason_ in get_args(StopReason), "the stop reason is unknown")
 

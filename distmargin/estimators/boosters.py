@@ -7,12 +7,11 @@ from typing import Any, ClassVar, Self, TypeVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from distmargin.boosting.adaboost_me import AdaBoostME
-from distmargin.boosting.adaboost_mh import AdaBoostMH
-from distmargin.boosting.adaboost_ml import AdaBoostML
-from distmargin.boosting.automatic import EARLIER_DEFAULTS
-from distmargin.boosting.gentleboost import GentleBoost
-from distmargin.boosting.marginboost import MarginBoost
+from distmargin.boosting.algorithms.adaboost_me import AdaBoostME
+from distmargin.boosting.algorithms.adaboost_mh import AdaBoostMH
+from distmargin.boosting.algorithms.adaboost_ml import AdaBoostML
+from distmargin.boosting.algorithms.gentleboost import GentleBoost
+from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.settings import Auto
 from distmargin.estimators.boosted_trees import SHARED_DOCUMENTATION, BoostedTrees
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
@@ -95,7 +94,14 @@ class MarginBoostClassifier(BoostedTrees):
         **BoostedTrees._parameter_constraints,
         **{
             name: [*BoostedTrees._parameter_constraints[name], StrOptions({"auto"})]
-            for name in EARLIER_DEFAULTS.keys() - {"max_bins"}
+            for name in (
+                "n_estimators",
+                "learning_rate",
+                "l2_regularization",
+                "max_features",
+                "subsample",
+                "validation_fraction",
+            )
         },
         "loss": [StrOptions(set(RELATIVE_LOSSES))],
         "monotonic_cst": [list, tuple, np.ndarray, dict, None],

@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 from sklearn.utils.validation import check_is_fitted
 
-from distmargin.boosting.links import Link
-from distmargin.boosting.model import BoostedModel
+from distmargin.boosting.model.boosted import BoostedModel
+from distmargin.boosting.objectives.classes import Classes
+from distmargin.boosting.objectives.links import Link
 from distmargin.data.schema import Schema
 from distmargin.estimators.access import schema_of, scorer_of
 from distmargin.estimators.boosted_trees import BoostedTrees
@@ -63,7 +64,8 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     else:
         sums = forest_scores(graph, inputs, scorer, schema)
         _add_decision(graph, _centred(graph, sums), classes)
-        logits = _LOGITS[scorer.link](graph, sums)
+        assert isinstance(scorer.objective, Classes)
+        logits = _LOGITS[scorer.objective.link](graph, sums)
         graph.output("probabilities", graph("Softmax", logits, axis=1), np.float64, len(classes))
     return graph.finish(type(model).__name__, {"classes": json.dumps(classes.tolist())})
 

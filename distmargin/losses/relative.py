@@ -45,11 +45,11 @@ class Exponential(NamedTuple):
         sums = simd.zero(terms)
         for block in range(blocks.count(terms)):
             odds = exp(blocks.load(terms, LEADS, block) * 0.5)
-            pushes = _of_rivals(odds, block, label, n_classes) * 0.5
-            _store(terms, block, pushes, pushes * 0.5)
-            sums = _add(sums, block, pushes)
-        push = simd.total(sums)
-        return push + push, push, push * np.float32(0.5)
+            slopes = _of_rivals(odds, block, label, n_classes) * 0.5
+            _store(terms, block, slopes, slopes * 0.5)
+            sums = _add(sums, block, slopes)
+        own_slope = simd.total(sums)
+        return own_slope + own_slope, own_slope, own_slope * np.float32(0.5)
 
 
 class Logit(NamedTuple):
@@ -58,21 +58,24 @@ class Logit(NamedTuple):
     @staticmethod
     @inline
     def rivals(terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
-        sums, bends, ahead = simd.zero(terms), simd.zero(terms), simd.zero(terms)
+        sums, curvatures, ahead = simd.zero(terms), simd.zero(terms), simd.zero(terms)
         factors = simd.convert(sums, np.float64) + 1.0
         for block in range(blocks.count(terms)):
             leads = blocks.load(terms, LEADS, block)
             odds = _of_rivals(exp(leads), block, label, n_classes)
             complement = 1.0 / (odds + 1.0)
-            pushes = odds * complement
-            _store(terms, block, pushes, pushes * complement)
-            sums, bends = _add(sums, block, pushes), _add(bends, block, pushes * complement)
+            slopes = odds * complement
+            _store(terms, block, slopes, slopes * complement)
+            sums, curvatures = (
+                _add(sums, block, slopes),
+                _add(curvatures, block, slopes * complement),
+            )
             # log(1 + e^x) = max(x, 0) + log(1 + e^-|x|), and a sum of logs is a product's log.
             ahead += _of_rivals(simd.maximum(leads, 0.0), block, label, n_classes)
             rest = _of_rivals(exp(simd.minimum(leads, 0.0 - leads)), block, label, n_classes)
             factors *= simd.convert(rest, np.float64) + 1.0
         value = simd.total(ahead) + math.log(simd.product(factors))
-        return value, simd.total(sums), simd.total(bends)
+        return value, simd.total(sums), simd.total(curvatures)
 
 
 class Multinomial(NamedTuple):
@@ -81,7 +84,7 @@ class Multinomial(NamedTuple):
     @staticmethod
     @inline
     def rivals(terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
-        largest, sums, pushes = simd.zero(terms), simd.zero(terms), simd.zero(terms)
+        largest, sums, slopes = simd.zero(terms), simd.zero(terms), simd.zero(terms)
         for block in range(blocks.count(terms)):
             leads = _of_classes(blocks.load(terms, LEADS, block), block, n_classes)
             largest = simd.maximum(largest, leads)
@@ -99,10 +102,10 @@ class Multinomial(NamedTuple):
                 blocks.load(terms, GRADIENT, block) / total, block, label, n_classes
             )
             _store(terms, block, shares, shares * (1.0 - shares))
-            pushes = _add(pushes, block, shares)
-        push = simd.total(pushes)
-        curvature = push * max(np.float32(1) - push, np.float32(0))
-        return shift + math.log(simd.total(exact)), push, curvature
+            slopes = _add(slopes, block, shares)
+        own_slope = simd.total(slopes)
+        curvature = own_slope * max(np.float32(1) - own_slope, np.float32(0))
+        return shift + math.log(simd.total(exact)), own_slope, curvature
 
 
 RelativeLoss = Exponential | Logit | Multinomial
@@ -119,14 +122,14 @@ def differentiate(loss: RelativeLoss, terms: Array, label: Any, n_classes: int) 
 
     Lanes from `n_classes` on are ignored, and come out zero.
     """
-    value, push, curvature = _rivals(loss, terms, label, n_classes)
+    value, own_slope, curvature = _rivals(loss, terms, label, n_classes)
     block = 0 if terms.ndim == 1 else label // blocks.BLOCK_LANES
     lane = label - block * blocks.BLOCK_LANES
-    for entry, own in ((GRADIENT, push), (CURVATURE, curvature)):
+    for entry, own in ((GRADIENT, own_slope), (CURVATURE, curvature)):
         blocks.store(
             terms, entry, block, simd.where_lane_is(lane, own, blocks.load(terms, entry, block))
         )
-    return value, push
+    return value, own_slope
 
 
 def _rivals(loss: RelativeLoss, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
@@ -140,9 +143,9 @@ def _choose_rivals(loss: Any, terms: Any, label: Any, n_classes: Any) -> Callabl
 
 
 @inline
-def _store(terms: Array, block: int, pushes: Vector, curvatures: Vector) -> None:
-    """A rival's score is pushed down."""
-    blocks.store(terms, GRADIENT, block, 0.0 - pushes)
+def _store(terms: Array, block: int, slopes: Vector, curvatures: Vector) -> None:
+    """A rival's score is pulled down."""
+    blocks.store(terms, GRADIENT, block, 0.0 - slopes)
     blocks.store(terms, CURVATURE, block, curvatures)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 
 from distmargin._types import Array
-from distmargin.boosting.model import BoostedModel
+from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.data.findings import gathering
 from distmargin.engines.choice import is_lazy
 from distmargin.estimators.access import has_contributions, schema_of, scorer_of

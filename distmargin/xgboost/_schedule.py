@@ -5,8 +5,8 @@ Both depend only on metrics that every rank has to the last bit, so all ranks de
 
 from collections.abc import Mapping
 
-from distmargin.boosting.events import Ending
-from distmargin.boosting.stopping import EarlyStopping
+from distmargin.boosting.fitting.events import Ending
+from distmargin.boosting.validation.stopping import EarlyStopping
 from distmargin.xgboost._margins import AbsoluteMargin, Margin
 from distmargin.xgboost._trees import Trees
 

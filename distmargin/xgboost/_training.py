@@ -10,7 +10,7 @@ import xgboost
 
 from distmargin._types import Array
 from distmargin.boosting.automatic import stops_early
-from distmargin.boosting.events import Ending
+from distmargin.boosting.fitting.events import Ending
 from distmargin.boosting.settings import StopReason
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import seed_for

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from distmargin import MarginBoostClassifier, load
-from distmargin.boosting.added_columns import ALL_FOLDS
+from distmargin.boosting.features.added_columns import ALL_FOLDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

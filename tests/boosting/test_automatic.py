@@ -1,6 +1,5 @@
 """What MarginBoost chooses by itself: its rounds, rate and scale."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -10,12 +9,13 @@ import pytest
 from samples import mixed_frame, numbers, on_ranks
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from threadpoolctl import threadpool_limits
 
 from distmargin import MarginBoostClassifier, load
-from distmargin.boosting import automatic, setup, tree_size
+from distmargin.boosting import automatic
+from distmargin.boosting.fitting import setup
+from distmargin.boosting.tuning import tree_size
 
 EARLIER = Path(__file__).parents[1] / "models" / "v2" / "defaults"
 
@@ -108,28 +108,19 @@ def test_a_rehearsed_model_takes_more_rounds():
     assert np.array_equal(list(model.staged_predict(X))[n_rounds - 1], before)
 
 
-def test_a_warm_start_for_more_than_the_earlier_default_never_fails():
-    X, y = numbers(noise=0)
-    model = MarginBoostClassifier(learning_rate=0.02, warm_start=True).fit(X, y)
-    n_rounds = model.n_estimators_
-    assert n_rounds > 250
-    with pytest.warns(ConvergenceWarning, match="added no rounds"):
-        model.set_params(n_estimators=250).fit(X, y)
-    assert model.n_estimators_ == n_rounds
-
-
 @pytest.mark.parametrize("n_classes", [2, 9])
-def test_earlier_defaults_carry_on_as_the_method_that_began_them(n_classes, tmp_path):
-    """The files hold the third round of `MarginBoostClassifier()`, and the scores its last."""
+def test_fits_that_earlier_defaults_began_carry_on(n_classes, tmp_path):
+    """The files hold the third round of `MarginBoostClassifier()` in model format 2."""
     X, y = numbers(n_classes=n_classes)
-    expected = json.loads((EARLIER / "scores.json").read_text())[str(n_classes)]
-    path = shutil.copy(EARLIER / f"{n_classes}.ckpt", tmp_path)
-    pause = [lambda progress: progress.round == 6]
-    MarginBoostClassifier(checkpoint=path, callbacks=pause).fit(X, y)  # now in today's format
-    warmed = load(EARLIER / f"{n_classes}.dmm").set_params(warm_start=True)
-    for model in (MarginBoostClassifier(checkpoint=path), warmed):
-        np.testing.assert_allclose(model.fit(X, y).decision_function(X[:5]), expected, rtol=1e-6)
-        assert model.n_estimators_ == 200
+    path, begun = (
+        shutil.copy(EARLIER / f"{n_classes}.ckpt", tmp_path),
+        load(EARLIER / f"{n_classes}.dmm"),
+    )
+    third = begun.predict_proba(X)
+    for model in (MarginBoostClassifier(checkpoint=path), begun.set_params(warm_start=True)):
+        model.set_params(callbacks=[lambda progress: progress.round == 20]).fit(X, y)
+        np.testing.assert_allclose(model.truncated(3).predict_proba(X), third)
+        assert log_loss(y, model.predict_proba(X)) < 0.9 * log_loss(y, third)
 
 
 @pytest.mark.parametrize("n_classes", [3, 7])

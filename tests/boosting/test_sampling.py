@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from distmargin import MarginBoostClassifier
-from distmargin.boosting import weights
-from distmargin.boosting.sampling import LossSampler, count_losses, level_for
+from distmargin.boosting.learners import weights
+from distmargin.boosting.learners.sampling import LossSampler, count_losses, cutoff_for
 from distmargin.compute import simd
 from distmargin.compute.threads import Threads
 
@@ -23,8 +23,8 @@ def drawing(losses, sizes, always_drawn=False):
     sampler = LossSampler(data, np.arange(N, dtype=np.uint32), Threads(2))
 
     def draw(share, salt):
-        level = level_for(count_losses(single := losses.astype(np.float32), data.weights), share)
-        drawn, others = sampler.draw(single, level, np.uint64(salt))
+        cutoff = cutoff_for(count_losses(single := losses.astype(np.float32), data.weights), share)
+        drawn, others = sampler.draw(single, cutoff, np.uint64(salt))
         assert np.array_equal(np.sort(np.append(drawn, others)), np.arange(N))
         before = statistics["lanes"].copy()
         with sampler.scaling(statistics):

@@ -12,7 +12,8 @@ from samples import BOOSTERS, numbers
 from scipy import sparse
 
 from distmargin import KernelMultiSVC, LinearMultiSVC, MarginBoostClassifier
-from distmargin.boosting import dataset, setup
+from distmargin.boosting import dataset
+from distmargin.boosting.fitting import setup
 from distmargin.data.part import Part, RankData
 from distmargin.engines import local
 from distmargin.engines.choice import InProcessRanks

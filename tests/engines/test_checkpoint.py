@@ -22,7 +22,7 @@ from sklearn.base import clone
 
 import distmargin
 from distmargin import AdaBoostMEClassifier, MarginBoostClassifier
-from distmargin.boosting.marginboost import MarginBoost
+from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.data.part import Part, RankData
 from distmargin.engines.base import WorkerLostError
 from distmargin.engines.local import LocalEngine

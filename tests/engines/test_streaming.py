@@ -18,7 +18,7 @@ from samples import BOOSTERS, mixed_frame, numbers, shops, slanted
 from scipy import sparse
 
 from distmargin import MarginBoostClassifier
-from distmargin.boosting.state import BoostingState
+from distmargin.boosting.fitting.state import BoostingState
 from distmargin.data.part import Part, RankData
 from distmargin.engines import local
 from distmargin.engines.choice import engine_for

@@ -1,0 +1,1 @@
+"""GentleBoost, the AdaBoosts and MarginBoost, each as its paper has it."""

@@ -1,0 +1,150 @@
+"""MarginBoost: gradient boosting on the relative margins f_y - f_c, with one tree for all classes.
+
+1. Begin with f = 0, or with the logarithms of the classes' shares.
+2. In each round:
+   (a) g_ic and h_ic are the negative gradient and diagonal curvature of row i's loss at f_c(x_i).
+   (b) Draw rows in proportion to their loss, and grow a tree on them. With G and H the sums of g
+       and h over a node, the node scores sum_c G_c² / (sum_c H_c / 2 + lambda).
+   (c) Over all rows of each leaf, its step is s_c = rate G_c / (H_c + lambda), clipped and centred.
+   (d) f += s.
+3. Predict the class c with the largest f_c.
+
+Beyond seven classes, the tree of step (b) grows on a sketch of g: three sums with random signs.
+Step (a) is taken in the same pass over the rows as step (d) of the round before.
+"""
+
+import math
+from collections.abc import Iterable
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.algorithms import monotonic
+from distmargin.boosting.algorithms.booster import Booster
+from distmargin.boosting.algorithms.steps import (
+    constant_tree,
+    dense_tree,
+    newton_steps,
+    sparse_tree,
+)
+from distmargin.boosting.learners.learner import TreeLearner
+from distmargin.boosting.learners.sampling import LossSampler
+from distmargin.boosting.objectives.derivatives import GRADIENT_BITS
+from distmargin.boosting.objectives.objective import Objective
+from distmargin.boosting.rows import RowSet
+from distmargin.boosting.settings import Pilot, RoundParams
+from distmargin.compute import blocks
+from distmargin.compute.hashing import mix_each, seed_for
+from distmargin.trees.forest import Tree, TreeStructure
+
+_FEWEST_LEAVES, _USUAL_LEAVES = 8, 64
+_ROWS_PER_SQUARED_LEAF = 4
+_WEAK_SIGNALS = 0.1, 0.18
+_PLENTY_OF_ROWS = 100_000
+_EXACT_CLASSES, _SKETCH_LANES = 7, 4
+_DENSE_CLASSES = 32
+_PERFECT_LOSS = 1e-7  # float32 scores resolve no less
+
+
+class MarginBoost(Booster):
+    has_vector_leaves = True
+    bytes_per_class = 8  # a score and a gradient
+    smallest_weight = 2.0**-GRADIENT_BITS
+
+    def __init__(self, rows: RowSet, objective: Objective, params: RoundParams) -> None:
+        self.m, self.rate = objective.n_scores, float(params.learning_rate)
+        self._objective, lanes = objective, self.lanes_for(self.m)
+        self._n_projections = lanes - 1 if self.m > _EXACT_CLASSES else 0
+        self._has_sparse_leaves = self.m > _DENSE_CLASSES
+        self._seed, self._n_trees = params.random_state, 0
+        self._params, self._starts_at_prior = params, params.starts_at_prior
+        self.learner = TreeLearner(rows, params, lanes, tie=2 * self.smallest_weight)
+        share = params.subsample if self.learner.draws_rows else None
+        self.derivatives = objective.derivatives(rows, self.learner.leaves, lanes, share)  # 1
+        self._sampler = LossSampler(rows.local, self.learner.order, rows.threads) if share else None
+
+    def fit_round(self) -> list[Tree]:
+        trees = []
+        if self._starts_at_prior and not self._n_trees:
+            first = self._objective.first_scores(self.learner.rows)  # 1
+            trees.append(constant_tree(first, self.learner.rows, self._has_sparse_leaves))
+            self.learner.route(trees[0].structure)
+            self.add(trees[0])
+        structure = self._draw_and_grow()  # 2(b)
+        sums = self.derivatives.sum_by_leaf(len(structure.splits) + 1)
+        steps = newton_steps(sums, self.m, self.rate, self.learner.l2)  # 2(c)
+        if len(directions := self.learner.tree_params.directions):
+            weights = sums.integers[:, 1, 1] * sums.curvature_unit + self.learner.l2
+            features = self.learner.rows.local.layout.features
+            monotonic.enforce(structure.splits, directions, features, steps, weights)
+        if self._has_sparse_leaves:
+            tree = sparse_tree(structure, steps, sums, self.learner.l2)
+        else:
+            tree = dense_tree(structure, steps)
+        self.add(tree)  # 2(d) and 2(a)
+        return [*trees, tree]
+
+    def add(self, tree: Tree) -> None:
+        """Also reweighs, because a second pass over the rows would cost as much again."""
+        self._n_trees += 1
+        self._advance(tree.dense_values(self.m))
+
+    def reweigh(self) -> None:
+        self._advance(np.empty((0, self.m), np.float32))
+
+    def replay(self, trees: Iterable[Tree]) -> None:
+        self.reweigh()  # first, as in the fit: the fixed-point scale depends on every earlier one
+        for tree in trees:
+            self.learner.route(tree.structure)
+            self.add(tree)
+
+    def _advance(self, steps: Array) -> None:
+        self.loss = self.derivatives.advance(steps, self._projections())
+        if self._n_trees <= self._starts_at_prior:
+            self._first_loss = self.loss
+        first, least = self._params.l2_regularization, self._params.least_l2
+        if least < first:  # noise keeps the loss high, and so the penalty
+            self.learner.set_l2(max(first * min(self.loss / self._first_loss, 1) ** 2, least))
+        self.stop_reason = "perfect_fit" if self.loss < _PERFECT_LOSS else None
+
+    def _projections(self) -> Array:
+        """The next tree's sketch: a sign for each lane and class, scaled to keep lengths."""
+        k = self._n_projections
+        if not k:
+            return np.empty((0, self.m))
+        salt = seed_for(self._seed, "sketch", self._n_trees)
+        bits = mix_each(np.arange((k + 1) * self.m, dtype=np.uint64), salt) >> np.uint64(63)
+        return np.asarray((2.0 * bits - 1).reshape(k + 1, self.m) / np.sqrt(k))
+
+    def _draw_and_grow(self) -> TreeStructure:
+        own, learner = self.derivatives, self.learner
+        if self._sampler is None:
+            return learner.grow(own.statistics, own.unit)
+        learner.use_rows(*self._sampler.draw(own.losses, own.cutoff, learner.subsample_salt))
+        with self._sampler.scaling(own.statistics):
+            return learner.grow(own.statistics, own.unit)
+
+    @staticmethod
+    def lanes_for(n_classes: int) -> int:
+        if 2 < n_classes <= _EXACT_CLASSES:
+            return blocks.width_for(n_classes + 1)
+        return 2 if n_classes == 2 else _SKETCH_LANES
+
+    @staticmethod
+    def class_codes(n_classes: int) -> Array:
+        if n_classes <= _EXACT_CLASSES:
+            return np.array([[-1.0], [1.0]]) if n_classes == 2 else np.eye(n_classes)
+        numbers = np.arange(n_classes * (_SKETCH_LANES - 1), dtype=np.uint64)
+        points = (mix_each(numbers, seed_for("codes")) >> np.uint64(56)) / 128 - 1
+        return np.asarray(points.reshape(n_classes, -1))
+
+    @staticmethod
+    def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
+        # Many trees average away the noise that ruins one, unless a tree finds little else.
+        usual = min(max(math.sqrt(pilot.n_rows / _ROWS_PER_SQUARED_LEAF), 16), _USUAL_LEAVES)
+        floor = np.interp(pilot.signal, _WEAK_SIGNALS, (_FEWEST_LEAVES, usual))
+        return max(pilot.best_size // 3, round(float(floor)))
+
+    @staticmethod
+    def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:
+        return automatic_leaves > _USUAL_LEAVES and n_rows < _PLENTY_OF_ROWS

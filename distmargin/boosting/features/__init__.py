@@ -1,0 +1,1 @@
+"""Derived columns: a module for each family."""

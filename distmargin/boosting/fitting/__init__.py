@@ -1,0 +1,1 @@
+"""One fit: the ranks' program, its events and the driver's record of them."""

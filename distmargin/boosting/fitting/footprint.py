@@ -1,0 +1,26 @@
+"""What a rank needs to train, beyond its input. The factors are measured, and err low."""
+
+from distmargin.boosting.algorithms.booster import Booster
+from distmargin.boosting.dataset import Dataset
+from distmargin.boosting.settings import BoostingParams
+
+_COPIES_OF_BINS = 2  # by row and by column; only large trees add one for the subtrees' owners
+_HISTOGRAMS = 5  # the fewest with which one thread grows a tree
+
+
+def training_bytes(
+    dataset: Dataset, algorithm: type[Booster], params: BoostingParams, held_out: float
+) -> float:
+    """For the rows' state, the histograms and the validation scores. Trees are not counted."""
+    training, n_classes = dataset.training, dataset.n_classes
+    n_rows, lanes = len(training), algorithm.lanes_for(n_classes)
+    n_validated = n_rows * held_out if dataset.validation is None else len(dataset.validation)
+    if algorithm.grows_a_tree_per_class and params.max_leaf_nodes != "auto":  # so no pilot
+        lanes = 2
+    return (
+        n_rows * (44 + algorithm.bytes_per_class * n_classes)
+        + _COPIES_OF_BINS * sum(each.nbytes for each in training.binned)
+        + _HISTOGRAMS * len(training.layout.slots) * 8 * lanes
+        + n_validated * 8 * n_classes
+        + 72 * len(dataset.bins.categorical)
+    )

@@ -1,0 +1,1 @@
+"""The classification and regression trees that the algorithms call, and their row weights."""

@@ -1,0 +1,1 @@
+"""The fitted model, its codec and its explanations."""

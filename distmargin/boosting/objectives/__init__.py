@@ -1,0 +1,1 @@
+"""What is learnt: first scores, gradients, the link and the usual metrics."""

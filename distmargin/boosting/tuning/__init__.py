@@ -1,0 +1,1 @@
+"""The tuner, which gives each "auto" its value."""

@@ -1,0 +1,1 @@
+"""Held-out rows: folds, metrics, stopping and calibration."""
