@@ -1,7 +1,6 @@
 """Partitions come back exactly from few bytes, on disk or in memory."""
 
 import gc
-import gc
 import pickle
 import resource
 import signal
