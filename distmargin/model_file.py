@@ -19,9 +19,11 @@ from distmargin._storage import is_folder, make_folder_for, read_latest, replaci
 from distmargin._types import Array
 from distmargin._version import __version__
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+STAMP = {"format": "distmargin", "format_version": FORMAT_VERSION, "written_by": __version__}
 
 _HEADER = "header.json"
 
@@ -36,8 +38,7 @@ _CHUNK_BYTES = 2**20
 
 def pack(header: Mapping[str, Any], arrays: Mapping[str, Array]) -> bytes:
     """The content of a file."""
-    stamped = {"format": "distmargin", "format_version": FORMAT_VERSION, "written_by": __version__}
-    text = json.dumps({**stamped, **header}).encode()
+    text = json.dumps({**STAMP, **header}).encode()
     for method in (zipfile.ZIP_DEFLATED, zipfile.ZIP_STORED):
         content = io.BytesIO()
         with zipfile.ZipFile(content, "w", method, compresslevel=1) as archive:

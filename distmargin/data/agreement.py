@@ -26,14 +26,14 @@ from distmargin.data.schema import (
 )
 
 _LABEL = "y"  # as messages name it
-_CATEGORY = "category"
+_CATEGORY, _ZONE = "category", "zone"
 
 
 def agree_on_schema(
     partitions: Sequence[Partition], requested: Any, collective: Collective
 ) -> Schema:
     """Find the columns, categories and classes of all ranks' rows. Every rank must call this."""
-    n_features, names, are_strings = _first_header(partitions, collective)
+    n_features, names, are_strings = first_header(partitions, collective)
     if n_features == 0:
         raise ValueError("X has no feature columns. Pass at least one beside the label.")
     if n_features > MAX_FEATURES:
@@ -48,34 +48,70 @@ def agree_on_schema(
     def matrices(exact: bool) -> Iterator[Any]:
         return (bare.align(each.matrix(exact), "another partition") for each in partitions)
 
-    typed = sorted({each for matrix in matrices(exact=False) for each in _typed_columns(matrix)})
-    typed = sorted({(i, kind) for each in collective.allgather_json(typed) for i, kind in each})
-    timed = {feature: kind for feature, kind in typed if kind != _CATEGORY}
-    categorical = sorted(_resolve(requested, bare) | {i for i, kind in typed if kind == _CATEGORY})
+    typed = {each for matrix in matrices(exact=False) for each in _typed_columns(matrix)}
+    typed = {tuple(each) for some in collective.allgather_json(sorted(typed)) for each in some}
+    timed = {feature: kind for feature, kind, _ in sorted(typed) if kind in times.KINDS}
+    bare = replace(bare, times=timed, zones=_zones(typed, bare))
+    categorical = _resolve(requested, bare) | {i for i, kind, _ in typed if kind == _CATEGORY}
 
-    subjects = [_LABEL, *(f"Column {bare.name_of(feature)}" for feature in categorical)]
-    classes = _union((columns.factorize(each.labels, _LABEL)[1] for each in partitions), _LABEL)
-    found: list[list[Array]] = [[] for _ in categorical]
-    for matrix in matrices(exact=True) if categorical else ():
-        for feature, subject, pieces in zip(categorical, subjects[1:], found, strict=True):
-            values = columns.factorize(_cells(column_at(matrix, feature)), subject)[1]
-            pieces.append(_checked(values, subject))
-    local = [classes, *map(_union, found, subjects[1:])]
-    merged = _union_over_ranks(local, subjects, collective) if collective.size > 1 else local
-    if len(merged[0]) < 2:
+    local = _union((columns.factorize(each.labels, _LABEL)[1] for each in partitions), _LABEL)
+    (classes,) = _union_over_ranks([local], [_LABEL], collective)
+    if len(classes) < 2:
         raise ValueError(
-            f"y holds only one class, {merged[0].tolist()[0]!r}. Pass rows of at least two classes."
+            f"y holds only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
         )
-    categories = dict(zip(categorical, merged[1:], strict=True))
-    return replace(bare, categories=categories, classes=merged[0], times=timed)
+    categories = _categories(matrices(exact=True), sorted(categorical), bare, collective)
+    return replace(bare, categories=categories, classes=classes)
 
 
-def _cells(column: Any) -> Any:
-    return times.as_days(column) if times.kind_of(column) else column
+def with_new_categories(
+    schema: Schema, partitions: Sequence[Partition], collective: Collective
+) -> Schema:
+    """Append the categories that these rows bring, in sorted order. Every rank must call this."""
+    matrices = (schema.align(each.matrix(exact=True)) for each in partitions)
+    categories = {}
+    for feature, found in _categories(matrices, [*schema.categories], schema, collective).items():
+        known, subject = schema.categories[feature], f"Column {schema.name_of(feature)}"
+        new = found[columns.encode(found, known, subject) < 0]
+        categories[feature] = _checked(_joined([known, new], subject), subject)
+    return replace(schema, categories=categories)
 
 
-def _first_header(partitions: Sequence[Partition], collective: Collective) -> Any:
-    """The first partition with rows: its width, its names, and whether any is a string."""
+def _categories(
+    matrices: Iterable[Any], features: list[int], schema: Schema, collective: Collective
+) -> dict[int, Array]:
+    """The sorted values of these columns on all ranks."""
+    if not features:
+        return {}
+    subjects = [f"Column {schema.name_of(feature)}" for feature in features]
+    found: list[list[Array]] = [[] for _ in features]
+    for matrix in matrices:
+        for feature, subject, pieces in zip(features, subjects, found, strict=True):
+            cells = schema.cells(column_at(matrix, feature), feature)
+            pieces.append(_checked(columns.factorize(cells, subject)[1], subject))
+    merged = _union_over_ranks(list(map(_union, found, subjects)), subjects, collective)
+    return dict(zip(features, merged, strict=True))
+
+
+def _zones(typed: set[tuple[int, str, str]], schema: Schema) -> dict[int, str]:
+    """Each date column's zone, which is UTC where it has several."""
+    zones: dict[int, str] = {}
+    for feature, zone in sorted((i, zone) for i, kind, zone in typed if kind == _ZONE):
+        if bool(zones.setdefault(feature, zone)) != bool(zone):
+            raise ValueError(
+                f"Column {schema.name_of(feature)} holds times with a time zone and times without "
+                "one, which cannot be put in order. Give all of them a zone, or none."
+            )
+        if zones[feature] != zone:
+            zones[feature] = "UTC"
+    return zones
+
+
+def first_header(partitions: Sequence[Partition], collective: Collective) -> Any:
+    """The first partition with rows: its width, its names, and whether any is a string.
+
+    Every rank must call this.
+    """
     first = -collective.max(-collective.rank if partitions else -np.inf)
     header = None
     if collective.rank == first:
@@ -88,6 +124,8 @@ def _union_over_ranks(
     local: list[Array], subjects: list[str], collective: Collective
 ) -> list[Array]:
     """Each value goes to one rank, which drops its repeats before it tells the others."""
+    if collective.size == 1:
+        return local
 
     def merge(messages: list[Any]) -> list[Array]:
         return [
@@ -112,8 +150,8 @@ def _as_bytes(value: Any) -> Array:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def _typed_columns(matrix: Any) -> Iterator[tuple[int, str]]:
-    """The columns that hold categories, and those that hold times, with their kind."""
+def _typed_columns(matrix: Any) -> Iterator[tuple[int, str, str]]:
+    """Facts about columns: that one holds categories, a kind of time, or times in a zone."""
     if not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind in "biuf":
         return  # without a visit to each of what may be millions of sparse columns
     dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype] * matrix.shape[1]
@@ -121,9 +159,11 @@ def _typed_columns(matrix: Any) -> Iterator[tuple[int, str]]:
         if dtype.kind not in "biuf":
             column = column_at(matrix, feature)
             if columns.is_categorical(column):
-                yield feature, _CATEGORY
+                yield feature, _CATEGORY, ""
             if kind := times.kind_of(column):
-                yield feature, kind
+                yield feature, kind, ""
+            if kind == "date":
+                yield from ((feature, _ZONE, zone) for zone in times.zones_of(column))
 
 
 def _resolve(requested: Any, schema: Schema) -> set[int]:
@@ -153,17 +193,21 @@ def _union(pieces: Iterable[Array], subject: str) -> Array:
     """The sorted values of all the pieces, each of which repeats none."""
     # Each is checked as it comes, so that an id column is refused before it is all read and sorted.
     checked = [_checked(piece, subject) for piece in pieces if len(piece)]
-    if len({piece.dtype == object for piece in checked}) > 1:
+    return np.sort(_checked(pd.unique(_joined(checked, subject)), subject))
+
+
+def _joined(pieces: Sequence[Array], subject: str) -> Array:
+    """The pieces end to end, in a type that keeps every value."""
+    pieces = [piece for piece in pieces if len(piece)]
+    if len({piece.dtype == object for piece in pieces}) > 1:
         raise ValueError(
             f"{subject} holds strings in some partitions and numbers in others. "
             "Give it one type with astype."
         )
-    if not checked:
-        return np.empty(0)
-    joined = np.concatenate(checked)
-    if joined.dtype.kind == "f" and any(piece.dtype.kind in "iu" for piece in checked):
-        joined = columns.exact_numbers([e for piece in checked for e in piece.tolist()], subject)
-    return np.sort(_checked(pd.unique(joined), subject))
+    joined = np.concatenate(pieces) if pieces else np.empty(0)
+    if joined.dtype.kind == "f" and any(piece.dtype.kind in "iu" for piece in pieces):
+        return columns.exact_numbers([e for piece in pieces for e in piece.tolist()], subject)
+    return joined
 
 
 def _checked(values: Array, subject: str) -> Array:

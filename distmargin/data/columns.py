@@ -1,6 +1,7 @@
 """Reading single columns, whatever library or dtype holds them."""
 
-from collections.abc import Iterable, Sequence
+import contextlib
+from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
 
@@ -50,6 +51,38 @@ def as_numbers(column: Any, name: str) -> Array:
         return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
     except (TypeError, ValueError) as error:
         raise type(error)(f"Column {name} must hold numbers or strings: {error}") from error
+
+
+def as_strings(column: Any) -> Any:
+    """A column as an Arrow array of large strings, which shares the memory of an Arrow column."""
+    series = pd.Series(column, copy=False)
+    if series.dtype == object and kinds.infer_dtype(series) != "string":
+        series = series.map(str, na_action="ignore").astype(object)
+    cells = pa.array(series, from_pandas=True).cast(pa.large_string())
+    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
+
+
+def marked_values(marks: Iterable[str]) -> frozenset[Any]:
+    """The cells that marks of missing values stand for: "-999" is also -999 and -999.0."""
+    values: set[Any] = set()
+    for mark in marks:
+        values.add(mark)
+        with contextlib.suppress(ValueError):
+            values.add(float(mark))
+            values.add(int(mark))
+    return frozenset(values)
+
+
+def without(column: Any, values: Collection[Any]) -> Any:
+    """The column, in which these values are missing. It is copied only if it holds one."""
+    series = pd.Series(column, copy=False)
+    codes, distinct = pd.factorize(series)
+    marked = [code for code, value in enumerate(distinct.tolist()) if value in values]
+    if not marked:
+        return column
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biu":
+        series = series.convert_dtypes()  # floats would round large integers
+    return series.mask(np.isin(codes, marked))
 
 
 def factorize(column: Any, name: str) -> tuple[Array, Array]:

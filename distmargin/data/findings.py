@@ -51,13 +51,16 @@ class Findings:
 _gathered: ContextVar[Findings | None] = ContextVar("findings", default=None)
 
 
-def report(found: Findings) -> None:
-    """Warn now, unless a caller is gathering."""
+def report(found: Findings, told: set[str] | None = None) -> None:
+    """Warn now, unless a caller is gathering, or the message is among those already `told`."""
     if (gathered := _gathered.get()) is not None:
         gathered.add(found)
         return
     for message in found.messages():
-        warn(message)
+        if told is None or message not in told:
+            warn(message)
+        if told is not None:
+            told.add(message)
 
 
 @contextlib.contextmanager

@@ -3,8 +3,7 @@
 import hashlib
 import itertools
 import json
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,44 +12,51 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import mix
 from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
-from distmargin.data.frames import is_foreign_frame
+from distmargin.data.agreement import first_header
+from distmargin.data.findings import gathering
 from distmargin.data.part import RankData
+from distmargin.data.partition import Partition
+from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard, load_shard
-from distmargin.data.spill import loaded
 from distmargin.data.table import Chunk, batches_of, hash_rows
 
 
-def fingerprints(
-    data: RankData, categorical_features: Any, collective: Collective, threads: Threads
-) -> Iterator[str]:
-    """The digest, and then any that an earlier release gave. Every rank must take equally many.
+class Fingerprint(NamedTuple):
+    """A digest, and the schema under which it was taken."""
+
+    digest: str
+    schema: Schema | None  # None if that is lost, so that the rows must give it again
+    covers_names: bool = True
+
+
+def fingerprint(
+    data: RankData,
+    like: Fingerprint | None,
+    categorical_features: Any,
+    collective: Collective,
+    threads: Threads,
+) -> Fingerprint:
+    """Digest the rows, coded `like` an earlier fingerprint's if any. Every rank must call this.
 
     It covers names, cells, labels and weights, `eval_set`'s too. Checkpoints store it, so a change
     to it needs a new checkpoint format.
     """
-    shards = [load_shard(data.training, collective, categorical_features)]
-    schema = shards[0].schema
-    if data.evaluation is not None:
-        shards.append(load_shard(data.evaluation, collective, schema=schema, role="eval_set"))
+    _, schema, covers_names = like or Fingerprint("", None)
+    with gathering():  # the fit itself says what there is to say
+        # Extended, or a new category would pass for a missing cell.
+        shards = [load_shard(data.training, collective, categorical_features, schema, extend=True)]
+        schema = shards[0].schema
+        if data.evaluation is not None:
+            shards.append(load_shard(data.evaluation, collective, schema=schema, role="eval_set"))
     sums = [(shard.total_rows, sum_of_rows(shard, collective, threads)) for shard in shards]
 
-    def digest(names: Any, categories: dict[int, Array]) -> str:
-        values = [(feature, each.tolist()) for feature, each in sorted(categories.items())]
-        facts = [schema.n_features, names, schema.classes.tolist(), values, sums]
-        return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
-
-    yield digest(schema.names, schema.categories)
-
-    # Integers beside a null were once read as floats, and a Polars frame as an array.
-    whole = [feature for feature, each in schema.categories.items() if each.dtype.kind in "iu"]
-    gaps = np.zeros(len(whole), np.int64)
-    for chunk in itertools.chain.from_iterable(batches_of(shards[0].tables)) if whole else ():
-        gaps += np.isnan(chunk.dense()[:, whole]).any(axis=0)
-    with_nulls = itertools.compress(whole, collective.allreduce(gaps) if whole else ())
-    categories = schema.categories | {i: schema.categories[i].astype(float) for i in with_nulls}
-    yield digest(schema.names, categories)
-    if collective.count(sum(is_foreign_frame(loaded(part.features)) for part in data.training)):
-        yield digest(None, categories)
+    # The rows' own columns, since a schema passes over further ones and over their order.
+    filled = (each for each in map(Partition, data.training) if len(each.weights))
+    n_features, names, are_strings = first_header(list(itertools.islice(filled, 1)), collective)
+    names = names if are_strings and covers_names else None
+    values = [(feature, each.tolist()) for feature, each in sorted(schema.categories.items())]
+    facts = [n_features, names, schema.classes.tolist(), values, sums]
+    return Fingerprint(hashlib.sha256(json.dumps(facts).encode()).hexdigest(), schema, covers_names)
 
 
 def sum_of_rows(shard: Shard, collective: Collective, threads: Threads) -> int:

@@ -13,13 +13,17 @@ from scipy import sparse
 def as_frame(features: Any) -> Any:
     """A pandas frame for whatever has named columns or masked cells, and otherwise None.
 
-    A dict is one row, unless it holds columns.
+    A dict is one row, unless it holds columns. A list of dicts is a row for each.
     """
     if isinstance(features, pd.DataFrame):
         return features
     if isinstance(features, Mapping) and not sparse.issparse(features):
         is_one_row = all(np.ndim(each) == 0 for each in features.values())
         return pd.DataFrame([dict(features)] if is_one_row else dict(features))
+    if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
+        if not all(isinstance(row, Mapping) for row in features):
+            raise TypeError("X holds dicts among other rows. Make every row a dict.")
+        return pd.DataFrame(list(features), dtype=object)  # or a gap would turn integers to floats
     if isinstance(features, np.ndarray):
         if features.dtype.names and features.ndim == 1:
             return pd.DataFrame(features)
@@ -39,12 +43,6 @@ def as_frame(features: Any) -> Any:
         features = frame.to_arrow()
     kept = {each.type: pd.ArrowDtype(each.type) for each in features.columns if _must_stay(each)}
     return features.to_pandas(split_blocks=True, types_mapper=kept.get)
-
-
-def is_foreign_frame(features: Any) -> bool:
-    """Whether it is a frame, but neither pandas' nor Arrow's."""
-    is_frame = narwhals.dependencies.is_into_dataframe(features)
-    return is_frame and not isinstance(features, pd.DataFrame | pa.Table)
 
 
 def as_series(values: Any) -> Any:

@@ -1,7 +1,7 @@
 """Coding a single row in microseconds, with none of the set-up that repays many rows.
 
-This takes only what is plainly right. All else, and so every error and warning, is left to
-`Schema.align` and `Schema.table`.
+This takes only what is plainly right. All else, and so every error, is left to `Schema.align` and
+`Schema.table`.
 """
 
 from collections.abc import Sequence
@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
+from distmargin.data import times
 from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.schema import Schema
 
@@ -20,42 +21,68 @@ _TEXT = frozenset({str, np.str_})
 
 def code_row(schema: Schema, features: Any) -> Array | None:
     """The row that a table would hold, float64 (features,), or None if that needs a table."""
+    if type(features) is list and len(features) == 1 and type(features[0]) is dict:
+        features = features[0]
     kind, shape = type(features), (1, schema.n_features)
-    if schema.times:
-        return None
     if kind is np.ndarray and features.shape == shape and features.dtype.kind in "biufO":
-        if features.dtype.kind != "O" and not schema.categories:
-            return np.array(features[0], np.float64)
-        return _code(schema, features[0].tolist())
+        if features.dtype.kind == "O" or schema.categories or schema.times or schema.missing:
+            return _code(schema, features[0].tolist())
+        return np.array(features[0], np.float64)
     if kind is dict:
-        return _code_by_name(schema, features)
+        return _code_by_key(schema, features)
     if kind is pd.DataFrame and len(features) == 1:
         names, cells = features.columns.tolist(), features.to_numpy(object)[0].tolist()
-        if schema.given_names is None and names == list(range(schema.n_features)):
-            return _code(schema, cells)
-        by_name = dict(zip(names, cells, strict=True))
-        return _code_by_name(schema, by_name) if len(by_name) == len(names) else None
+        by_key = dict(zip(names, cells, strict=True))
+        return _code_by_key(schema, by_key) if len(by_key) == len(names) else None
     return None
 
 
-def _code_by_name(schema: Schema, row: dict[Any, Any]) -> Array | None:
+def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Array | None:
+    if not schema.names and (schema.given_names or len(row) != schema.n_features):
+        return None
     try:
-        return _code(schema, [row[name] for name in schema.names]) if schema.names else None
+        cells = [row[key] for key in schema.names or range(schema.n_features)]
     except KeyError:
         return None
+    return _code(schema, cells)
 
 
 def _code(schema: Schema, cells: Sequence[Any]) -> Array | None:
-    coded, positions = list(cells), schema.category_positions
+    coded, unseen = list(cells), []
+    positions, marks, timed = schema.category_positions, schema.missing_values, schema.times
     for feature, cell in enumerate(cells):
         is_number = type(cell) in _NUMBERS
-        if cell is None or cell is pd.NA or (is_number and cell != cell):
+        is_missing = cell != cell if is_number else cell is None or cell is pd.NA or cell is pd.NaT
+        if is_missing or (marks and (is_number or type(cell) in _TEXT) and cell in marks):
             coded[feature] = np.nan
-        elif feature in positions:
-            is_exact = abs(float(cell)) < EXACT_INTEGERS if is_number else type(cell) in _TEXT
-            if not is_exact or (code := positions[feature].get(cell)) is None:
+        elif feature in timed:
+            if feature in positions or (days := _days(schema, feature, cell)) is None:
                 return None
-            coded[feature] = code
+            coded[feature] = days
+        elif feature in positions:
+            if not _is_like(cell, schema.categories[feature]):
+                return None
+            coded[feature] = positions[feature].get(cell, np.nan)
+            if cell not in positions[feature]:
+                unseen.append(feature)
         elif not is_number:
             return None
+    for feature in unseen:
+        schema.report_unseen(feature)
     return np.array(coded, np.float64)
+
+
+def _is_like(cell: Any, categories: Array) -> bool:
+    """Whether a look-up by Python's equality is all that the cell needs."""
+    if categories.dtype == object:
+        return type(cell) in _TEXT
+    return type(cell) in _NUMBERS and abs(float(cell)) < EXACT_INTEGERS
+
+
+def _days(schema: Schema, feature: int, cell: Any) -> float | None:
+    if (read := times.read_cell(cell)) is None:
+        return None
+    kind, days, has_zone = read
+    zone = schema.zones.get(feature)
+    is_alike = kind == schema.times[feature] and (zone is None or bool(zone) == has_zone)
+    return days if is_alike else None

@@ -1,6 +1,6 @@
 """What a model knows about its inputs: columns, categories and classes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +9,7 @@ import pandas as pd
 
 from distmargin._types import Array
 from distmargin.data import columns, times
-from distmargin.data.findings import Findings, report
+from distmargin.data.findings import Findings, Unseen, report
 from distmargin.data.part import as_matrix, column_at, column_names, each_column, has_string_names
 from distmargin.data.table import ColumnTable, DenseTable, SparseTable, Table
 
@@ -22,11 +22,14 @@ MAX_FEATURES = 2**27
 class Schema:
     n_features: int
     names: tuple[str, ...] | None  # if any was a string; these are `feature_names_in_`
-    categories: dict[int, Array]  # the sorted values of each categorical column
+    categories: dict[int, Array]  # each categorical column's values, in the order of their codes
     classes: Array
     other_names: tuple[str, ...] | None = None  # as text, of a frame in which none was a string
     times: dict[int, str] = field(default_factory=dict)  # each one's kind, from `times.KINDS`
-    takes_days: bool = False  # the command line turned dates and durations into numbers itself
+    # Of each date column, as Arrow names it, or `times.NO_ZONE`. Files before format 4 have none.
+    zones: dict[int, str] = field(default_factory=dict)
+    missing: tuple[str, ...] = ()  # further marks of a missing cell, in any column
+    takes_days: bool = False  # before format 4, the command gave its times as numbers of days
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
@@ -43,8 +46,17 @@ class Schema:
         """Kept, so that a few rows cost no more where a column has many categories."""
         return {key: columns.positions_in(each) for key, each in self.categories.items()}
 
+    @cached_property
+    def missing_values(self) -> frozenset[Any]:
+        return columns.marked_values(self.missing)
+
+    @cached_property
+    def _told(self) -> set[str]:
+        """The warnings that single rows have had, which would otherwise flood a server's log."""
+        return set()
+
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "category_positions"}
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     def display_names(self) -> list[str]:
         """The columns as results name them: as they were given, or else x0, x1 and so on."""
@@ -71,6 +83,9 @@ class Schema:
         """The training columns of `features`, matched by name where both sides have names."""
         matrix = as_matrix(features)
         wanted, names = self.column_names, column_names(matrix)
+        if names and not (wanted and set(wanted) <= set(names)) and _are_shuffled_positions(names):
+            matrix = matrix.iloc[:, np.argsort([int(name) for name in names])]
+            names = column_names(matrix)
         if wanted and names and names != wanted and self._goes_by_name(matrix, wanted, names):
             position = {name: index for index, name in enumerate(names)}
             if absent := [name for name in wanted if name not in position]:
@@ -112,45 +127,90 @@ class Schema:
         """Code an aligned matrix. A category that training did not see counts as missing."""
         found = Findings()
         coded = {i: self._codes(column_at(matrix, i), i, found) for i in self.categories}
-        report(found)
+        report(found, self._told if matrix.shape[0] == 1 else None)
         is_sparse = hasattr(matrix, "indptr")
         if is_sparse or (isinstance(matrix, np.ndarray) and matrix.dtype.kind in "biuf"):
             for feature in self.times:
-                self._without_times(column_at(matrix, feature), feature)
+                self.cells(column_at(matrix, feature), feature)
             if is_sparse:
                 return SparseTable(matrix, coded)
-            if not coded:
+            if not coded and not self.missing:
                 return DenseTable(matrix)
         return ColumnTable(
             [
                 coded[i]
                 if i in coded
-                else columns.as_numbers(self._without_times(column, i), self.name_of(i))
+                else columns.as_numbers(self.cells(column, i), self.name_of(i))
                 for i, column in enumerate(each_column(matrix))
             ]
         )
 
+    def report_unseen(self, feature: int) -> None:
+        """Warn that a single row holds a new category, as `table` would."""
+        report(Findings(unseen={f"Column {self.name_of(feature)}": Unseen(1, 1)}), self._told)
+
     def _codes(self, column: Any, feature: int, found: Findings) -> Array:
-        name, column = f"Column {self.name_of(feature)}", self._without_times(column, feature)
+        name, column = f"Column {self.name_of(feature)}", self.cells(column, feature)
         known, positions = self.categories[feature], self.category_positions[feature]
         codes, found.unseen[name] = columns.match(column, known, name, positions)
         return np.where(codes < 0, np.float32(np.nan), codes.astype(np.float32))
 
-    def _without_times(self, column: Any, feature: int) -> Any:
-        """The column, in days if it holds times. It must be of the kind that it was in training."""
+    def cells(self, column: Any, feature: int) -> Any:
+        """The column without its marks, and in days if it holds times of the kind that it did."""
         kind, expected = times.kind_of(column), self.times.get(feature)
-        if kind == expected or (self.takes_days and expected is None and kind != "date"):
-            return times.as_days(column) if kind else column
+        if self.missing and kind is None:
+            column = columns.without(column, self.missing_values)
+            kind = times.kind_of(column)
+        if kind is None and expected is None:
+            return column
         if pd.isna(column).all():  # then its type says nothing
             return np.full(len(column), np.nan)
-        if self.takes_days and kind is None and not columns.is_categorical(column):
-            return column
+        if kind == expected or (self.takes_days and expected is None):
+            if feature in self.zones:
+                self._check_zones(times.zones_of(column), feature)
+            return times.as_days(column)
+        if kind is None and expected == "date" and columns.is_categorical(column):
+            return self._iso_days(column, feature)
+        if kind is None and self.takes_days and not columns.is_categorical(column):
+            numbers = columns.as_numbers(column, self.name_of(feature))
+            if not (np.abs(numbers) > times.MOST_DAYS).any():
+                return numbers
         held = times.KINDS.get(expected or "", "no dates or times")
-        cure = "pandas.to_datetime" if expected == "date" else "the steps that training took"
+        cure = "the steps that training took"
+        if expected == "date":
+            cure = "pandas.to_datetime, which takes the unit of numbers, or pass ISO 8601 text"
         raise ValueError(
             f"Column {self.name_of(feature)} holds {times.KINDS.get(kind or '', column.dtype)}, "
             f"but it held {held} in training. Convert it with {cure}."
         )
+
+    def _iso_days(self, column: Any, feature: int) -> Array:
+        if (read := times.read_iso(columns.as_strings(column))) is None:
+            raise ValueError(
+                f"Column {self.name_of(feature)} holds other text than ISO 8601 dates, but it held "
+                'dates in training. Write them as "2024-03-05" or "2024-03-05T14:30:00", or '
+                "convert it with pandas.to_datetime."
+            )
+        days, zones = read
+        self._check_zones(zones, feature)
+        return days
+
+    def _check_zones(self, given: set[str], feature: int) -> None:
+        """Any zone names the same instants. A wall clock's time names none."""
+        name, zone = self.name_of(feature), self.zones.get(feature)
+        if zone and times.NO_ZONE in given:
+            raise ValueError(
+                f"Column {name} holds times without a time zone, but it had the zone {zone} in "
+                f"training. Say which zone they are in: with .dt.tz_localize({zone!r}) in pandas, "
+                'a cast to timestamp in Spark, or an offset such as "Z" in text.'
+            )
+        if zone == times.NO_ZONE and given - {times.NO_ZONE}:
+            raise ValueError(
+                f"Column {name} holds times with a time zone, but it had none in training. Give "
+                "them as the clock of the training rows showed them: with "
+                ".dt.tz_convert(ZONE).dt.tz_localize(None) in pandas, a cast to timestamp_ntz in "
+                "Spark, or no offset in text."
+            )
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -160,6 +220,8 @@ class Schema:
             "classes": values_to_json(self.classes),
             "other_names": self.other_names,
             "times": {str(key): kind for key, kind in self.times.items()},
+            "zones": {str(key): zone for key, zone in self.zones.items()},
+            "missing": self.missing,
             "takes_days": self.takes_days,
         }
 
@@ -172,14 +234,18 @@ class Schema:
             values_from_json(saved["classes"]),
             tuple(saved["other_names"]) if saved.get("other_names") else None,
             {int(key): kind for key, kind in saved.get("times", {}).items()},
+            {int(key): zone for key, zone in saved.get("zones", {}).items()},
+            tuple(saved.get("missing", ())),
             saved.get("takes_days") is True,
         )
         names = schema.column_names
+        texts = [*(names or ()), *schema.zones.values(), *schema.missing]
         if (
             (names and len(names) != schema.n_features)
-            or not all(isinstance(name, str) for name in names or ())
+            or not all(isinstance(each, str) for each in texts)
             or not all(0 <= i < schema.n_features for i in (*schema.categories, *schema.times))
             or not set(schema.times.values()) <= set(times.KINDS)
+            or not all(schema.times.get(i) == "date" for i in schema.zones)
         ):
             raise ValueError("the schema contradicts itself")
         if not (
@@ -188,7 +254,7 @@ class Schema:
             and all(len(values) <= MAX_CATEGORIES for values in schema.categories.values())
         ):
             raise ValueError("the number of features, classes or categories is impossible")
-        for values in (schema.classes, *schema.categories.values()):
+        for values in (schema.classes, *map(np.sort, schema.categories.values())):
             if not ((values == values).all() and (values[:-1] < values[1:]).all()):
                 raise ValueError("the classes or categories are not distinct and sorted")
         return schema
@@ -196,6 +262,10 @@ class Schema:
 
 def _are_positions(names: tuple[str, ...] | None) -> bool:
     return all(name == str(position) for position, name in enumerate(names or ()))
+
+
+def _are_shuffled_positions(names: tuple[str, ...]) -> bool:
+    return not _are_positions(names) and set(names) == set(map(str, range(len(names))))
 
 
 def values_to_json(values: Array) -> dict[str, Any]:

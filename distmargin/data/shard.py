@@ -11,7 +11,7 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import MAX_ROWS, to_fixed_point
 from distmargin.data import columns
-from distmargin.data.agreement import agree_on_schema
+from distmargin.data.agreement import agree_on_schema, with_new_categories
 from distmargin.data.findings import Findings, Unseen, gathering, report
 from distmargin.data.identifiers import IdSigns
 from distmargin.data.part import Part
@@ -37,8 +37,13 @@ def load_shard(
     categorical_features: Any = None,
     schema: Schema | None = None,
     role: str = "training",
+    *,
+    extend: bool = False,
 ) -> Shard:
-    """Code partitions under `schema`, or under a new one. Every rank must call this."""
+    """Code partitions under `schema`, or under a new one. Every rank must call this.
+
+    `extend` appends the rows' new categories to the schema's, so old codes keep their meaning.
+    """
     # Before unpacking, which allocates for every row.
     _check_rows(sum(sum(getattr(part.features, "shape", ())[:1]) for part in parts))
     partitions = [each for each in map(Partition, parts) if len(each.weights)]
@@ -58,6 +63,8 @@ def load_shard(
             )
     with gathering() as found:
         is_new = schema is None
+        if schema is not None and extend:
+            schema = with_new_categories(schema, partitions, collective)
         schema = schema or agree_on_schema(partitions, categorical_features, collective)
         tables, id_signs = [], IdSigns(schema)
         for partition in partitions:

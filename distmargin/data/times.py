@@ -1,16 +1,21 @@
 """Dates, times of day and durations, which models see as numbers of days."""
 
+import datetime as dt
+import re
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from distmargin._types import Array
 
 # As a schema stores them, and as messages name them.
 KINDS = {"date": "dates", "duration": "durations", "time": "times of day"}
+NO_ZONE = ""  # the zone of dates that are only what a wall clock showed
+MOST_DAYS = 2_932_897  # from 1970 to the year 10000
 
 _OF_OBJECTS = {
     **dict.fromkeys(["date", "datetime", "datetime64"], "date"),
@@ -18,6 +23,14 @@ _OF_OBJECTS = {
     "time": "time",
 }
 _TICKS_IN_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+_MICROSECOND, _MICROSECONDS_IN_A_DAY = dt.timedelta(microseconds=1), 86_400 * 10**6
+_EPOCH, _UTC_EPOCH = dt.datetime(1970, 1, 1), dt.datetime(1970, 1, 1, tzinfo=dt.UTC)
+# What both Arrow and Python read as ISO 8601.
+_ISO = re.compile(
+    r"\d{4}-\d\d-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?",
+    re.ASCII,
+)
+_ISO_ZONE = r"[T ].*[Z+-]"
 
 
 def kind_of(column: Any) -> str | None:
@@ -32,6 +45,39 @@ def kind_of(column: Any) -> str | None:
     if column.dtype == object:
         return _OF_OBJECTS.get(infer_dtype(column))
     return {"M": "date", "m": "duration"}.get(dtype.kind)
+
+
+def zones_of(column: Any) -> set[str]:
+    """The zones in a column of dates, as Arrow names them. Missing cells have none."""
+    if not len(present := pd.Series(column, copy=False).dropna()):
+        return set()
+    if present.dtype != object:
+        present = present.iloc[:1]
+    examples = {id(getattr(cell, "tzinfo", None)): cell for cell in present}
+    return {
+        pa.scalar(cell).type.tz if getattr(cell, "tzinfo", None) else NO_ZONE
+        for cell in examples.values()
+    }
+
+
+def read_iso(texts: Any) -> tuple[Array, set[str]] | None:
+    """The days and zones of an Arrow array of strings, or None unless all are ISO 8601 dates.
+
+    An empty string is missing. Offsets count as UTC, since they change with the seasons.
+    """
+    texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")  # to microseconds
+    has_zone = pc.match_substring_regex(texts, _ISO_ZONE)
+    found, zones = np.full(len(texts), np.nan), set()
+    for zone, rows in ((NO_ZONE, pc.invert(has_zone)), ("UTC", has_zone)):
+        if pc.any(rows).as_py():
+            try:
+                moments = pc.if_else(rows, texts, None).cast(pa.timestamp("us", zone or None))
+            except pa.ArrowInvalid:
+                return None
+            found = np.fmax(found, days(moments))
+            zones.add(zone)
+    return found, zones
 
 
 def as_days(column: Any) -> Array:
@@ -55,4 +101,32 @@ def days(cells: Any) -> Array:
     ticks = cells.cast(pa.int64()).cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
     # Through microseconds, so that a moment has one value whatever its unit.
     microseconds = np.rint(ticks * (10**6 / _TICKS_IN_A_SECOND[cells.type.unit]))
-    return np.asarray(microseconds / (86_400 * 10**6))
+    return np.asarray(microseconds / _MICROSECONDS_IN_A_DAY)
+
+
+def read_cell(cell: Any) -> tuple[str, float, bool] | None:
+    """One cell's kind, its days and whether it has a zone, or None if that needs a column."""
+    if isinstance(cell, str) and _ISO.fullmatch(cell):
+        try:
+            cell = dt.datetime.fromisoformat(cell)
+        except ValueError:
+            return None
+    elif type(cell) is np.datetime64:
+        cell = pd.Timestamp(cell)
+    elif type(cell) is dt.date:
+        cell = dt.datetime.combine(cell, dt.time())
+
+    kind, has_zone = type(cell), getattr(cell, "tzinfo", None) is not None
+    if kind is pd.Timestamp or kind is pd.Timedelta:
+        ticks = float(cell.asm8.view(np.int64))
+        microseconds = round(ticks * (10**6 / _TICKS_IN_A_SECOND[cell.unit]))
+    elif kind is dt.datetime:
+        microseconds = (cell - (_UTC_EPOCH if has_zone else _EPOCH)) // _MICROSECOND
+    elif kind is dt.timedelta:
+        microseconds = cell // _MICROSECOND
+    elif kind is dt.time and not has_zone:
+        microseconds = (dt.datetime.combine(_EPOCH, cell) - _EPOCH) // _MICROSECOND
+    else:
+        return None
+    name = "date" if isinstance(cell, dt.datetime) else "time" if kind is dt.time else "duration"
+    return name, float(microseconds) / _MICROSECONDS_IN_A_DAY, has_zone

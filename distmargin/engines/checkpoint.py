@@ -8,14 +8,15 @@ import time
 import warnings
 from collections.abc import Iterator, Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import Any
 
 from distmargin import model_file
 from distmargin._storage import is_folder, without_secrets
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
-from distmargin.data.fingerprint import fingerprints
+from distmargin.data.fingerprint import Fingerprint, fingerprint
 from distmargin.data.part import RankData
+from distmargin.data.schema import Schema
 from distmargin.engines import config
 from distmargin.engines.base import Program
 from distmargin.engines.state import Progress, Record, ResumableState
@@ -26,12 +27,6 @@ FORMAT_VERSION = 1
 # Each write holds the whole model. Spacing them by their own cost keeps the total linear.
 _SHARE_OF_TIME = 0.05
 _CURE = "Delete it to begin again, or pass another path as checkpoint."
-
-
-class Fingerprint(NamedTuple):
-    """The first event of a checkpointed fit."""
-
-    digest: str
 
 
 class Checkpoint:
@@ -52,6 +47,7 @@ class Checkpoint:
         self._estimator, self._warm_start = estimator, warm_start
         start = warm_start and {"round": warm_start.round, **warm_start.metrics}
         self._parameters = json.loads(json.dumps({**parameters, "warm_start": start}))
+        self._categorical = self._parameters.get("categorical_features")
         self._interval = config.checkpoint_interval()
         self._due = 0.0
         self._held = 0, False  # the file's rounds, and whether their fit had finished
@@ -81,7 +77,7 @@ class Checkpoint:
             _check_then_run,
             None if record.is_finished else program,
             record.fingerprint,
-            self._parameters.get("categorical_features"),
+            self._categorical,
             self.name,
         )
 
@@ -118,12 +114,16 @@ class Checkpoint:
         return self._held[0]
 
     def _write(self, state: ResumableState, record: Record) -> None:
+        assert record.fingerprint is not None
         saved, arrays = state.export()
+        digest, schema, covers_names = record.fingerprint
         header = {
             "checkpoint_version": FORMAT_VERSION,
             "estimator": self._estimator,
             "parameters": self._parameters,
-            "fingerprint": record.fingerprint,
+            "fingerprint": digest,
+            "fingerprint_schema": schema and schema.to_json(),
+            "fingerprint_covers_names": covers_names,
             "finished": record.is_finished,
             "history": [[each.round, dict(each.metrics), each.seconds] for each in record.history],
             "state": saved,
@@ -150,6 +150,13 @@ class Checkpoint:
             ):
                 return f"comes from other parameters: {name} was {value!r}, and is now {given!r}"
         require(re.fullmatch("[0-9a-f]{64}", header["fingerprint"]), "it has no fingerprint")
+        if file.version < 4:
+            _migrate(header)
+        if (schema := header["fingerprint_schema"]) is not None:
+            schema = Schema.from_json(schema)
+        else:  # the model's own at least says which columns held categories
+            self._categorical = list(Schema.from_json(header["state"]["schema"]).categories)
+        covers_names = header["fingerprint_covers_names"] is True
         first = state.n_rounds + 1
         state.restore(header["state"], file)
         numbers = [each.round for each in history]
@@ -158,7 +165,20 @@ class Checkpoint:
         # Early stopping takes rounds back.
         is_whole = state.n_rounds <= numbers[-1] if is_finished else state.n_rounds == numbers[-1]
         require(is_whole, "its history does not match its model")
-        return Record(history, header["fingerprint"], is_finished)
+        return Record(
+            history, Fingerprint(header["fingerprint"], schema, covers_names), is_finished
+        )
+
+
+def _migrate(header: dict[str, Any]) -> None:
+    """Bring the header of a file before model format 4 up to date."""
+    schema = header["state"]["schema"]
+    # The command gave its times as numbers of days, and now gives them as they are.
+    schema["takes_days"] = not schema.get("times")
+    # A warm start's model has the schema of other rows than those in the digest.
+    header["fingerprint_schema"] = None if header["parameters"]["warm_start"] else schema
+    # Before format 3, a Polars frame was read as an array.
+    header["fingerprint_covers_names"] = header["format_version"] == 3 or bool(schema["names"])
 
 
 def _progress(number: Any, metrics: Any, seconds: Any) -> Progress:
@@ -168,7 +188,7 @@ def _progress(number: Any, metrics: Any, seconds: Any) -> Progress:
 
 def _check_then_run(
     program: Program | None,
-    expected: str | None,
+    expected: Fingerprint | None,
     categorical_features: Any,
     name: str,
     data: RankData,
@@ -176,14 +196,18 @@ def _check_then_run(
     threads: Threads,
 ) -> Iterator[Any]:
     # The ranks compare, since they do not wait for the driver before they use the saved state.
-    digests = fingerprints(data, categorical_features, collective, threads)
-    digest = next(digests)
-    if expected not in (None, digest) and expected not in digests:
-        raise ValueError(
-            f"The checkpoint {name} comes from other data: a column, cell, label or weight "
-            f"differs, in the training rows or in eval_set. {_CURE}"
-        )
-    del digests  # which holds the coded rows
-    yield Fingerprint(digest)
+    other_data = (
+        f"The checkpoint {name} comes from other data: a column, cell, label or weight differs, "
+        f"in the training rows or in eval_set. {_CURE}"
+    )
+    try:
+        found = fingerprint(data, expected, categorical_features, collective, threads)
+    except ValueError as error:
+        if expected is None:
+            raise
+        raise ValueError(f"{other_data} ({error})") from error
+    if expected and found.digest != expected.digest:
+        raise ValueError(other_data)
+    yield found
     if program is not None:
         yield from program(data, collective, threads)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol, runtime_checkable
 
 from distmargin._types import Array
+from distmargin.data.fingerprint import Fingerprint
 from distmargin.engines.base import Program
 from distmargin.model_file import ModelFile
 
@@ -51,5 +52,5 @@ class Record:
     """The supervisor's side of the driver, which is the same for every algorithm."""
 
     history: list[Progress] = field(default_factory=list)
-    fingerprint: str | None = None  # of the data; taken only for a checkpoint
+    fingerprint: Fingerprint | None = None  # of the data; taken only for a checkpoint
     is_finished: bool = False  # the program ran to its end

@@ -9,9 +9,10 @@ from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from distmargin.data.fingerprint import Fingerprint
 from distmargin.engines import config
 from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError
-from distmargin.engines.checkpoint import Checkpoint, Fingerprint
+from distmargin.engines.checkpoint import Checkpoint
 from distmargin.engines.state import FitState, Progress, Record, ResumableState
 
 __all__ = ["Callback", "FitState", "Progress", "supervise"]
@@ -149,7 +150,7 @@ class _CheckpointedFit(_Fit):
 
     def _absorb(self, event: Any) -> Progress | None:
         if isinstance(event, Fingerprint):
-            self.record.fingerprint = event.digest
+            self.record.fingerprint = event
             return None
         if progress := super()._absorb(event):
             self._checkpoint.save_if_due(self._state, self.record)

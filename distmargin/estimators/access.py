@@ -1,6 +1,6 @@
 """What the packages above may ask of an estimator beyond its public methods."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -49,8 +49,17 @@ def check_parameters(model: BaseClassifier) -> None:
 def save_annotated(
     model: BaseClassifier, path: model_file.PathLike, annotations: Mapping[str, Any]
 ) -> None:
-    """Write an ordinary model file with more entries in its header, for `load_annotated`."""
-    model._save(path, annotations)
+    """Write an ordinary model file with more entries in its header, for `load_annotated`.
+
+    The model keeps them, here and wherever it is loaded, until it is fitted anew.
+    """
+    model._annotations = {**model._annotations, **annotations}
+    model.save(path)
+
+
+def mark_missing(model: BaseClassifier, marks: Iterable[str]) -> None:
+    """Have a fitted model take these cells for missing, as its training rows' reader did."""
+    model._schema = replace(model._schema, missing=tuple(marks))
 
 
 def accept_days(model: BaseClassifier) -> None:

@@ -8,6 +8,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from numbers import Integral
+from types import MappingProxyType
 from typing import Any, ClassVar, SupportsIndex
 
 import numpy as np
@@ -34,6 +35,11 @@ from distmargin.losses.saving import loss_from_json, loss_to_json
 # These belong to one run, and a checkpoint's URL may hold a password.
 _UNSAVED = ("callbacks", "checkpoint")
 _MODEL_FILE = "model_file"
+_TRAINING_FILE = "training_file"  # the command's annotation
+_OWN_KEYS = {
+    *model_file.STAMP,
+    *("estimator", "parameters", "schema", "history", "fitted", "label_names"),
+}
 
 
 class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
@@ -58,6 +64,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
     callbacks: Sequence[Callback] | None
     checkpoint: model_file.PathLike | None = None
     history_: pd.DataFrame
+    _annotations: Mapping[str, Any] = MappingProxyType({})  # further entries of its file's header
 
     @abstractmethod
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -75,22 +82,19 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         writer dies just then. An object store gets one upload, which needs only the right to write
         that object and never creates a bucket.
         """
-        self._save(path, {})
+        model_file.write(path, *self._contents())
 
-    def _save(self, path: model_file.PathLike, annotations: Mapping[str, Any]) -> None:
-        model_file.write(path, *self._contents(annotations))
-
-    def _contents(self, annotations: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Array]]:
-        """A model file's header, with `annotations` as further entries, and its arrays."""
+    def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """A model file's header and arrays."""
         check_is_fitted(self)
         fitted, arrays = self._export()
         header = {
+            **self._annotations,
             "estimator": type(self).__name__,
             "parameters": parameters_to_json(self.get_params()),
             "schema": self._schema.to_json(),
             "history": self.history_.to_dict("list"),
             "fitted": fitted,
-            **annotations,
             "label_names": self._label_names,
         }
         return header, arrays
@@ -107,6 +111,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         is_numeric = history.empty or all(each.kind in "if" for each in history.dtypes)
         model_file.require(is_whole and is_numeric, "its history is malformed")
         model._adopt(_schema_in(file.header), history)
+        model._annotations = {key: file.header[key] for key in file.header.keys() - _OWN_KEYS}
         model._label_names = [str(each) for each in file.header.get("label_names") or ()] or None
         model._restore(file.header["fitted"], file)
         return model
@@ -141,6 +146,8 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         self._label_names = label_names(training) or (
             self._label_names if self.warm_start else None
         )
+        if not self.warm_start:
+            vars(self).pop("_annotations", None)  # they describe the rows of an earlier fit
         rows = [{"round": each.round, **each.metrics, "seconds": each.seconds} for each in rounds]
         return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"]), stopped
 
@@ -169,7 +176,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
     def __getstate__(self) -> Any:
         """For skops: a model file, which is checked on loading and needs trust in no other type."""
         if self.__sklearn_is_fitted__() and not _is_users_subclass(self):
-            return {_MODEL_FILE: model_file.pack(*self._contents({}))}
+            return {_MODEL_FILE: model_file.pack(*self._contents())}
         return super().__getstate__()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -201,11 +208,15 @@ def _is_users_subclass(model: BaseClassifier) -> bool:
 
 def _schema_in(header: Mapping[str, Any]) -> Schema:
     schema = Schema.from_json(header["schema"])
-    if (origin := header.get("training_file")) is None:
+    if (origin := header.get(_TRAINING_FILE)) is None:
         return schema
-    # The command line fits on days, and notes which columns were dates.
-    dates = {i: "date" for i, name in enumerate(schema.names or ()) if name in origin["dates"]}
-    return replace(schema, times=dates, takes_days=True)
+    if header["format_version"] < 4:  # the command kept its marks and its times to itself
+        schema = replace(schema, missing=tuple(map(str, origin["missing"])), takes_days=True)
+    # Such a fit, or one that resumed its checkpoint, saw its dates as numbers of days.
+    dates = {i for i, name in enumerate(schema.names or ()) if name in origin.get("dates", ())}
+    if dates := dates - schema.times.keys():
+        schema = replace(schema, times=schema.times | dict.fromkeys(dates, "date"), takes_days=True)
+    return schema
 
 
 def check_warm_rounds(n_estimators: int | str, n_fitted: int) -> None:
@@ -222,8 +233,19 @@ def continued_history(earlier: pd.DataFrame, n_kept: int, later: pd.DataFrame) -
     return pd.concat([earlier, later], ignore_index=True).infer_objects() if len(later) else earlier
 
 
-def evaluation_part(eval_set: Sequence[Any] | None) -> Part | None:
-    """Read the `eval_set` argument of `fit`."""
+def evaluation_part(
+    eval_set: Sequence[Any] | None,
+    X_val: Any = None,
+    y_val: Any = None,
+    sample_weight_val: Any = None,
+) -> Part | None:
+    """Read the validation rows of `fit`, in either spelling."""
+    if any(each is not None for each in (X_val, y_val, sample_weight_val)):
+        if eval_set is not None:
+            raise ValueError("eval_set and X_val both give validation rows. Pass only one of them.")
+        if X_val is None or y_val is None:
+            raise ValueError("Validation rows need both X_val and y_val. Pass the two together.")
+        return Part(X_val, y_val, sample_weight_val)
     if eval_set is None:
         return None
     if isinstance(eval_set, list) and len(eval_set) == 1:  # as XGBoost and LightGBM spell it

@@ -242,7 +242,15 @@ class BoostedTrees(BaseClassifier):
     }
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Sequence[Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        eval_set: Sequence[Any] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Train where the rows are: in this process, on the current Dask client or on Spark.
 
@@ -256,6 +264,8 @@ class BoostedTrees(BaseClassifier):
             The rows' weights, or the name of their column in `X`.
         eval_set : (X, y) or (X, y, sample_weight), or None
             Rows to score after each round, and to stop early on.
+        X_val, y_val, sample_weight_val : as X, y and sample_weight, or None
+            `eval_set` in the form that a Pipeline's `transform_input` can transform.
         """
         self._validate_params()
         continues = self.warm_start and self.__sklearn_is_fitted__()
@@ -264,9 +274,8 @@ class BoostedTrees(BaseClassifier):
         )
         n_earlier = state.n_rounds
         max_rounds = None if self.n_estimators == "auto" else self.n_estimators
-        history, _ = self._train(
-            state, max_rounds, Part(X, y, sample_weight), evaluation_part(eval_set)
-        )
+        evaluation = evaluation_part(eval_set, X_val, y_val, sample_weight_val)
+        history, _ = self._train(state, max_rounds, Part(X, y, sample_weight), evaluation)
         assert state.setup is not None
         gains = self._gains.then(state.gains()) if continues else state.gains()
         if continues:

@@ -96,7 +96,8 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
 
         Every prediction method also takes one row as a dict by column name. None and NaN are then
         missing values, further keys are passed over, and an absent one is an error. A model without
-        column names takes the values in order. A dict of lists is several rows.
+        column names takes the keys 0, 1, 2 and so on, or else the values in order. A dict of lists
+        is several rows, and so is a list of dicts, in which a key that only some lack is missing.
         """
         self._check_fitted()
         return self._predict(X, Labels(self.classes_), "prediction")

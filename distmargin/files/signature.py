@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.estimators.access import accept_days, save_annotated, schema_of
+from distmargin.estimators.access import accept_days, mark_missing, save_annotated, schema_of
 from distmargin.estimators.loading import load_annotated
 from distmargin.files.conversion import Column, Kind
 from distmargin.files.options import ReadOptions
@@ -102,6 +102,7 @@ def _known(values: Array, kind: type = object) -> Collection[Any]:
 
 
 def save_model(model: Any, origin: Origin, path: str) -> None:
+    mark_missing(model, origin.missing)
     save_annotated(model, path, {_KEY: asdict(origin)})
 
 

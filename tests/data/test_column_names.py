@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import numbers, on_ranks
 
-from distmargin import LinearMultiSVC, MarginBoostClassifier, load
+from distmargin import LinearMultiSVC, MarginBoostClassifier, load, model_file
 from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks
 from distmargin.metrics import evaluate
@@ -140,8 +140,8 @@ def test_128_bit_integers_are_refused_by_name(kind):
 
 
 @pytest.mark.parametrize("model", [MarginBoostClassifier(n_estimators=4), LinearMultiSVC(tol=1e-8)])
-@pytest.mark.parametrize("form", ["polars", "nulls", "years"])
-def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path):
+@pytest.mark.parametrize("form", ["polars", "nulls", "years", "days"])
+def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path, monkeypatch):
     codes = pa.array([None, *Y[1:] // 2])
     once, now = {
         "polars": (X, pl.from_pandas(LETTERS)),
@@ -150,9 +150,13 @@ def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path)
             pa.table({"a": X[:, 0], "k": codes}),
         ),
         "years": (X, YEARS),
+        "days": (LETTERS.assign(a=Y), LETTERS.assign(a=pd.to_datetime(Y, unit="D"))),
     }[form]
     seen, categorical = [], ["k"] if form == "nulls" else None
     model.set_params(checkpoint=tmp_path / "fit", categorical_features=categorical)
-    model.set_params(callbacks=[lambda progress: progress.round == 1]).fit(once, Y)
-    model.set_params(callbacks=[seen.append]).fit(now, Y)
-    assert seen[0].round == 2
+    with monkeypatch.context() as earlier:
+        earlier.setitem(model_file.STAMP, "format_version", 2)
+        model.set_params(callbacks=[lambda progress: progress.round == 1]).fit(once, Y)
+    for _ in range(2):  # the second time from a file of today's format
+        model.set_params(callbacks=[seen.append, lambda progress: True]).fit(now, Y)
+    assert [each.round for each in seen] == [2, 3]

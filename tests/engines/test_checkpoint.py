@@ -184,6 +184,13 @@ def test_other_data_or_parameters_are_refused_and_the_file_kept(path):
     small(checkpoint=path).fit(sparse.csr_array(X), Y.astype(np.int8))
 
 
+def test_the_saved_schema_hides_no_change(path, trees):
+    small(checkpoint=path, callbacks=stop_at(2)).fit(trees, "species")
+    for rows in (trees.fillna({"bark": "new"}), trees.assign(more=1), trees.iloc[:, ::-1]):
+        with pytest.raises(ValueError, match="comes from other data"):
+            small(checkpoint=path).fit(rows, "species")
+
+
 def test_other_files_are_never_overwritten_and_a_checkpoint_is_no_model(path, tmp_path):
     small(checkpoint=path).fit(X, Y).save(tmp_path / "model.dmm")
     (tmp_path / "notes.txt").write_text("mine")

@@ -1,0 +1,111 @@
+"""The same instants give the same answers in any form, and an ambiguous mix is refused."""
+
+import datetime as dt
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from samples import on_ranks
+
+from distmargin import MarginBoostClassifier, load
+from distmargin.data.one_row import code_row
+from distmargin.data.schema import Schema
+
+MINUTES = np.random.default_rng(0).integers(24 * 60, size=150)
+Y = MINUTES // 480
+NAIVE = pd.Series(pd.Timestamp("2024-03-05") + pd.to_timedelta(MINUTES, "min"))
+ZONED = NAIVE.dt.tz_localize("America/Los_Angeles")
+DATES = Schema(1, ("when",), {}, np.arange(2), times={0: "date"})
+
+
+def fit(rows, labels=Y):
+    return MarginBoostClassifier(n_estimators=5).fit(rows, labels)
+
+
+def frame(column):
+    return pd.DataFrame({"when": column})
+
+
+def forms_of(column):
+    text = column.map(pd.Timestamp.isoformat)
+    return [
+        *map(frame, [column, column.dt.as_unit("s"), column.astype(object), text]),
+        frame(text.astype("category")),
+        frame(text.astype(object).where(Y > 0, column.astype(object))),
+        pl.from_pandas(frame(column)),
+        frame(text).to_dict("records"),
+    ]
+
+
+def test_instants_keep_their_answers_in_any_zone_and_form(tmp_path):
+    fit(frame(ZONED)).save(tmp_path / "model.dmm")
+    model = load(tmp_path / "model.dmm")
+    assert model._schema.zones == {0: "America/Los_Angeles"}
+    assert model.score(frame(ZONED), Y) > 0.95
+    for rows in forms_of(ZONED.dt.tz_convert("Asia/Kolkata")):
+        np.testing.assert_array_equal(model.predict_proba(rows), model.predict_proba(frame(ZONED)))
+
+
+@pytest.mark.parametrize(("first", "second"), [(NAIVE, ZONED), (ZONED, NAIVE)])
+def test_a_zone_on_one_side_only_is_refused(first, second):
+    model = fit(frame(first))
+    mixed = frame(first.astype(object).where(Y > 0, second.astype(object)))
+    for rows in (*forms_of(second), mixed, {"when": second[0]}, {"when": second[0].isoformat()}):
+        with pytest.raises(ValueError, match=r"time zone.*tz_localize"):
+            model.predict(rows)
+    for rows in (mixed.assign(label=Y), on_ranks(mixed.assign(label=Y).sort_values("label"), 3)):
+        with pytest.raises(ValueError, match="times with a time zone and times without"):
+            fit(rows, "label")
+    assert len(model.predict(frame(second.where(Y < 0)))) == len(Y)  # missing cells have no zone
+
+
+def test_several_zones_are_utc():
+    column = ZONED.astype(object).where(Y > 0, ZONED.dt.tz_convert("Asia/Tokyo").astype(object))
+    assert fit(frame(column))._schema.zones == {0: "UTC"}
+
+
+def test_a_model_that_does_not_know_its_zone_takes_either():
+    days = [DATES.table(frame(each)).dense(0, 1) for each in (NAIVE, ZONED)]
+    assert days[1] - days[0] == pytest.approx(8 / 24)
+
+
+@pytest.mark.parametrize("cell", [1709600000000, 19787.5, "05/03/2024", "2024-02-30", "20240305"])
+def test_numbers_and_other_text_are_no_dates(cell):
+    with pytest.raises(ValueError, match="held dates"):
+        fit(frame(NAIVE)).predict({"when": cell})
+
+
+def test_a_model_that_was_given_days_takes_no_milliseconds():
+    schema = replace(DATES, takes_days=True)
+    assert schema.table(frame([19787.5])).dense(0, 1) == 19787.5
+    with pytest.raises(ValueError, match="held dates"):
+        schema.table(frame([1709600000000]))
+
+
+OFFSETS = st.integers(-720, 840).map(lambda minutes: dt.timezone(dt.timedelta(minutes=minutes)))
+
+
+@given(
+    st.datetimes(dt.datetime(1700, 1, 1), dt.datetime(2100, 1, 1), timezones=st.none() | OFFSETS)
+)
+def test_one_row_has_the_days_of_a_batch(moment):
+    stamp = pd.Timestamp(moment)
+    exact = [moment, stamp, stamp.as_unit("ns"), stamp.asm8, moment.isoformat(), str(moment)]
+    finer = stamp.as_unit("ns") + pd.Timedelta(789, "ns")
+    for cell in [*exact, moment.date(), str(moment.date()), finer, finer.isoformat()]:
+        assert code_row(DATES, {"when": cell}) == DATES.table(frame([cell])).dense(0, 1)[0]
+    since = moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp()
+    for cell in exact:
+        assert code_row(DATES, {"when": cell}) * 86_400 == pytest.approx(since, abs=1e-5, rel=0)
+    span = moment.replace(tzinfo=None) - dt.datetime(1900, 1, 1)
+    for kind, cell in [
+        ("duration", span),
+        ("duration", pd.Timedelta(span)),
+        ("time", moment.time()),
+    ]:
+        schema = replace(DATES, times={0: kind})
+        assert code_row(schema, {"when": cell}) == schema.table(frame([cell])).dense(0, 1)[0]
