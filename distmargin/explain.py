@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from distmargin._extras import importing
 from distmargin.data.part import each_column
 from distmargin.engines.choice import is_lazy
 from distmargin.estimators.access import contributions_of, schema_of
@@ -20,16 +21,8 @@ def to_shap(model: Any, X: Any) -> Any:
     in `explanation[:, :, 0]`. Plots label a row with its own cells, and colour a category by its
     position among the sorted ones.
     """
-    try:
+    with importing("shap", "shap", "to_shap"):
         import shap
-    except ModuleNotFoundError as error:
-        if error.name != "shap":
-            raise
-        raise ModuleNotFoundError(
-            "to_shap needs the shap library. Run pip install shap, or in your copy of distmargin: "
-            'pip install ".[shap]"',
-            name="shap",
-        ) from None
     if is_lazy(X):
         raise TypeError(
             "to_shap takes rows in memory. Fetch a sample with compute() or toPandas(), or call "

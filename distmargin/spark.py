@@ -8,13 +8,10 @@ from typing import Any, Self
 
 from sklearn.utils.validation import check_is_fitted
 
-try:
+from distmargin._extras import importing
+
+with importing("pyspark", "spark", "distmargin.spark"):
     from pyspark.ml import Estimator, Model
-except ModuleNotFoundError as error:
-    raise ModuleNotFoundError(
-        "distmargin.spark needs PySpark. In a clone, run: pip install '.[spark]'",
-        name=error.name,
-    ) from error
 from pyspark.ml.functions import array_to_vector
 from pyspark.ml.param import Param, Params, TypeConverters, shared
 from pyspark.ml.util import (
