@@ -1,6 +1,5 @@
 """The contract between an algorithm and the engines that run it."""
 
-import contextlib
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -42,21 +41,6 @@ class Engine(Protocol):
 
     def close(self) -> None:
         """Let go of whatever was kept for another attempt."""
-
-
-def without(
-    events: Generator[Any, None, None], kind: type, take: Callable[[Any], object]
-) -> Generator[Any, None, None]:
-    """An attempt whose events of one kind go to `take` instead. A `Stop` still reaches it."""
-    with contextlib.closing(events):
-        for event in events:
-            if isinstance(event, kind):
-                take(event)
-                continue
-            try:
-                yield event
-            except Stop as stop:
-                events.throw(stop)
 
 
 def thread_count(n_jobs: int | None, available: int) -> int:

@@ -83,23 +83,15 @@ def measure_parts(measure: Callable[[Part], Any], whole: Part, schema: Schema) -
     else:
         results = on_dask.measure_parts(gather, whole) if _is_on_dask(whole) else [gather(whole)]
     total = Findings()
-    for each in results:
-        if isinstance(each, _WithFindings):
-            total.add(each.found)
+    for _, found in results:
+        total.add(found)
     report(total)
-    return [each.result if isinstance(each, _WithFindings) else each for each in results]
+    return [result for result, _ in results]
 
 
-@dataclass(frozen=True)
-class _WithFindings:
-    result: Any
-    found: Findings
-
-
-def _with_findings(measure: Callable[[Part], Any], part: Part) -> Any:
+def _with_findings(measure: Callable[[Part], Any], part: Part) -> tuple[Any, Findings]:
     with gathering() as found:
-        result = measure(part)
-    return result if found == Findings() else _WithFindings(result, found)
+        return measure(part), found
 
 
 def label_names(training: Part) -> list[str] | None:

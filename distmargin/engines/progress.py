@@ -3,16 +3,13 @@
 import contextlib
 import sys
 import threading
-from collections.abc import Generator
-from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from distmargin.compute.jit.watch import Compiling, reporting
-from distmargin.engines.base import Engine, Program, without
 from distmargin.engines.supervisor import Progress
 
 _QUIET_SECONDS = 5.0  # a shorter fit needs no display
@@ -46,10 +43,6 @@ class ProgressDisplay:
         self._exits.close()
         if self._bar is not None:
             self._bar.stop()
-
-    def watch(self, engine: Engine) -> Engine:
-        """The same engine, whose workers' news of compiling comes here."""
-        return _Watched(engine, self)
 
     def note(self, compiling: Compiling) -> None:
         self._wait = f"is compiling kernel {compiling.number}, which later fits will reuse."
@@ -91,15 +84,3 @@ class ProgressDisplay:
         self._bar.add_task("", total=self._max_rounds)
         self._bar.start()
         return self._bar
-
-
-@dataclass(frozen=True)
-class _Watched:
-    engine: Engine
-    display: ProgressDisplay
-
-    def attempt(self, program: Program) -> Generator[Any, None, None]:
-        return without(self.engine.attempt(program), Compiling, self.display.note)
-
-    def close(self) -> None:
-        self.engine.close()

@@ -1,6 +1,5 @@
 """Bringing warnings about the rows from wherever those are to the user's process, once."""
 
-import functools
 import threading
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
@@ -11,7 +10,7 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data import findings
 from distmargin.data.part import RankData
-from distmargin.engines.base import Engine, Program, without
+from distmargin.engines.base import Program
 
 # Takes a message for each column, on a worker.
 Relay: TypeAlias = Callable[[dict[str, str]], None]
@@ -21,32 +20,13 @@ _told: dict[Any, None] = {}
 _told_lock = threading.Lock()
 
 
-class _Remarks(NamedTuple):
-    messages: list[str]
+class Remark(NamedTuple):
+    """An event of a fit: the ranks have found something to warn of, as they loaded their rows."""
+
+    message: str
 
 
-class WarningEngine:
-    """Wraps an engine, to warn of what its ranks find as they load their rows."""
-
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
-        self._told: set[str] = set()  # each attempt finds the same
-
-    def attempt(self, program: Program) -> Generator[Any, None, None]:
-        events = self._engine.attempt(functools.partial(_with_remarks, program))
-        return without(events, _Remarks, self._warn)
-
-    def _warn(self, remarks: _Remarks) -> None:
-        for message in remarks.messages:
-            if message not in self._told:
-                self._told.add(message)
-                findings.warn(message)
-
-    def close(self) -> None:
-        self._engine.close()
-
-
-def _with_remarks(
+def with_remarks(
     program: Program, data: RankData, collective: Collective, threads: Threads
 ) -> Iterator[Any]:
     events, end = program(data, collective, threads), object()
@@ -54,8 +34,7 @@ def _with_remarks(
         while True:
             with findings.gathering() as found:
                 event = next(events, end)
-            if messages := found.messages():
-                yield _Remarks(messages)
+            yield from map(Remark, found.messages())
             if event is end:
                 return
             yield event

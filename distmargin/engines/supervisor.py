@@ -1,6 +1,7 @@
 """The driver's side of every fit: it relays progress, writes checkpoints and retries."""
 
 import contextlib
+import functools
 import logging
 import signal
 import threading
@@ -9,10 +10,13 @@ from collections.abc import Callable, Iterator, Sequence
 from types import MappingProxyType
 from typing import Any, TypeAlias
 
+from distmargin.compute.jit.watch import Compiling
+from distmargin.data import findings
 from distmargin.data.fingerprint import Fingerprint
 from distmargin.engines import config
 from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError
 from distmargin.engines.checkpoint import Checkpoint
+from distmargin.engines.relaying import Remark, with_remarks
 from distmargin.engines.state import FitState, Progress, Record, ResumableState
 
 __all__ = ["Callback", "FitState", "Progress", "supervise"]
@@ -28,6 +32,7 @@ def supervise(
     callbacks: Sequence[Callback],
     started: float,
     checkpoint: Checkpoint | None = None,
+    on_compiling: Callable[[Compiling], object] = lambda compiling: None,
 ) -> tuple[list[Progress], bool]:
     """Train until the program ends or a callback returns true; say which, after the history.
 
@@ -35,10 +40,10 @@ def supervise(
     `started` is the `time.perf_counter()` at which the fit began.
     """
     if checkpoint is None:
-        fit = _Fit(engine, state, Record(), callbacks, started)
+        fit = _Fit(engine, state, Record(), callbacks, on_compiling, started)
     else:
         assert isinstance(state, ResumableState)
-        fit = _CheckpointedFit(engine, state, checkpoint, callbacks, started)
+        fit = _CheckpointedFit(engine, state, checkpoint, callbacks, on_compiling, started)
     with contextlib.closing(engine):
         fit.run()
     return fit.record.history, not fit.record.is_finished
@@ -51,12 +56,15 @@ class _Fit:
         state: FitState,
         record: Record,
         callbacks: Sequence[Callback],
+        on_compiling: Callable[[Compiling], object],
         started: float,
     ) -> None:
         self.record = record
         self._engine, self._state, self._callbacks = engine, state, callbacks
         self._started = started - (record.history[-1].seconds if record.history else 0)
+        self._on_compiling = on_compiling
         self._is_stopped = False
+        self._told: set[Remark] = set()  # each attempt finds the same
 
     def run(self) -> None:
         try:
@@ -87,9 +95,14 @@ class _Fit:
     def _attempt(self) -> None:
         # After a stop, another attempt only lets the engine check the rows behind the model.
         program = _no_rounds if self._is_stopped else self._program()
-        with contextlib.closing(self._engine.attempt(program)) as events:
+        events = self._engine.attempt(functools.partial(with_remarks, program))
+        with contextlib.closing(events):
             for event in events:
-                if progress := self._absorb(event):
+                if isinstance(event, Compiling):
+                    self._on_compiling(event)
+                elif isinstance(event, Remark):
+                    self._warn(event)
+                elif progress := self._absorb(event):
                     verdicts = [callback(progress) for callback in self._callbacks]
                     if any(verdicts):
                         self._is_stopped = True
@@ -99,6 +112,11 @@ class _Fit:
 
     def _program(self) -> Program:
         return self._state.program()
+
+    def _warn(self, remark: Remark) -> None:
+        if remark not in self._told:
+            self._told.add(remark)
+            findings.warn(remark.message)
 
     def _absorb(self, event: Any) -> Progress | None:
         metrics = self._state.absorb(event)
@@ -124,9 +142,10 @@ class _CheckpointedFit(_Fit):
         state: ResumableState,
         checkpoint: Checkpoint,
         callbacks: Sequence[Callback],
+        on_compiling: Callable[[Compiling], object],
         started: float,
     ) -> None:
-        super().__init__(engine, state, checkpoint.resume(state), callbacks, started)
+        super().__init__(engine, state, checkpoint.resume(state), callbacks, on_compiling, started)
         self._checkpoint = checkpoint
         if checkpoint.n_rounds:
             logger.warning("Resuming from %s, after round %d.", checkpoint.name, state.n_rounds)

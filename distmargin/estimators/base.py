@@ -24,7 +24,6 @@ from distmargin.data.schema import Schema
 from distmargin.engines.checkpoint import Checkpoint
 from distmargin.engines.choice import engine_for, label_names
 from distmargin.engines.progress import ProgressDisplay
-from distmargin.engines.relaying import WarningEngine
 from distmargin.engines.state import FitState, Progress
 from distmargin.engines.supervisor import Callback, supervise
 from distmargin.estimators.predictor import Predictor
@@ -138,11 +137,12 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
                 f"If it is the label, call fit(X, {name!r}) instead.",
                 stacklevel=3,
             )
-        engine = WarningEngine(engine_for(training, evaluation, self.n_jobs, self._streams))
+        engine = engine_for(training, evaluation, self.n_jobs, self._streams)
         with ProgressDisplay(type(self).__name__, max_rounds, self.verbose) as display:
             callbacks: list[Callback] = [display, *(self.callbacks or ())]
-            watched = display.watch(engine)
-            rounds, stopped = supervise(watched, state, callbacks, started, self._checkpoint())
+            rounds, stopped = supervise(
+                engine, state, callbacks, started, self._checkpoint(), display.note
+            )
         self._label_names = label_names(training) or (
             self._label_names if self.warm_start else None
         )

@@ -1,6 +1,7 @@
 """What a user sees while a fit waits for the compiler."""
 
 import time
+from types import SimpleNamespace
 
 import dask.array as da
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from distmargin.data.part import Part
 from distmargin.engines import progress
 from distmargin.engines.choice import engine_for
+from distmargin.engines.supervisor import supervise
 
 
 def compiling_program():
@@ -26,11 +28,13 @@ def assert_tells_of_compiling(training, monkeypatch, capsys):
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0.01)
     engine, seen = engine_for(training, None, 1), ""
     with progress.ProgressDisplay("Model", None, None) as display:
-        assert list(display.watch(engine).attempt(compiling_program())) == [True]
+        events = []
+        state = SimpleNamespace(program=compiling_program, absorb=events.append)
+        supervise(engine, state, [], 0, on_compiling=display.note)
+        assert events == [True]
         while "Model is compiling kernel 1" not in seen:
             time.sleep(0.01)
             seen += capsys.readouterr().err
-    engine.close()
 
 
 def test_a_local_fit_says_that_it_compiles(monkeypatch, capsys):

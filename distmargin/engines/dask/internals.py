@@ -8,27 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from distributed.core import clean_exception, error_message
-from distributed.scheduler import heartbeat_interval
-from distributed.utils import offload
+from distributed.scheduler import heartbeat_interval as heartbeat_interval
+from distributed.utils import offload as offload
 from distributed.worker import Worker
-
-__all__ = [
-    "add_handlers",
-    "ask_worker",
-    "connection_args",
-    "describe_workers",
-    "event_loop",
-    "heartbeat_interval",
-    "is_cancelled",
-    "local_directory",
-    "offload",
-    "pack_error",
-    "plugins",
-    "resources",
-    "restart_workers",
-    "take_socket",
-    "unpack_error",
-]
 
 
 def pack_error(error: Exception) -> bytes:

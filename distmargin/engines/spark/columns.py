@@ -3,7 +3,6 @@
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
@@ -29,14 +28,11 @@ _CELLS = (
 _DOUBLE_DIGITS = 15  # a double holds every whole number of this many
 
 
-@dataclass(frozen=True)
-class LabelledRows:
-    frame: Any  # only the columns of `layout`, in its order
-    layout: Layout
+def select_columns(whole: Part, schema: Schema | None = None) -> tuple[Any, Layout]:
+    """A frame of only the columns to train or score on, and their layout.
 
-
-def labelled_rows(whole: Part, schema: Schema | None = None) -> LabelledRows:
-    """The columns to train or score on. `schema` is the model's, if there is one yet."""
+    `schema` is the model's, if there is one yet.
+    """
     frame, label, weight = whole.features, whole.labels, whole.weights
     if not isinstance(label, str) or not isinstance(weight, str | Real | None):
         raise TypeError(
@@ -51,7 +47,7 @@ def labelled_rows(whole: Part, schema: Schema | None = None) -> LabelledRows:
         others.append(functions.lit(float(weight)))
     layout, features = feature_columns(frame, choose_features(frame, schema, named), schema)
     columns = [column.alias(f"c{i}") for i, column in enumerate([*features, *others])]
-    return LabelledRows(frame.select(*columns), layout)
+    return frame.select(*columns), layout
 
 
 def choose_features(frame: Any, schema: Schema | None, excluded: Sequence[str] = ()) -> list[str]:

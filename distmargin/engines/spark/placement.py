@@ -14,7 +14,7 @@ from distmargin.data.part import Part
 from distmargin.data.schema import Schema
 from distmargin.data.spill import Spill
 from distmargin.engines.spark.batches import BatchDecoder
-from distmargin.engines.spark.columns import labelled_rows, map_batches
+from distmargin.engines.spark.columns import map_batches, select_columns
 
 _SPARK_SEED = 42  # of the hash by which `repartition` places a row
 
@@ -24,13 +24,11 @@ class Placement:
 
     def __init__(self, training: Part, evaluation: Part | None, spill: Spill | None = None) -> None:
         self._spill = spill
-        rows = labelled_rows(training)
-        names = () if rows.layout.is_vector else rows.layout.features
+        self.training, layout = select_columns(training)
+        names = () if layout.is_vector else layout.features
         known = Schema(len(names), names or None, {}, np.empty(0))  # only its names are read
-        held_out = None if evaluation is None else labelled_rows(evaluation, known)
-        self._layouts = rows.layout, None if held_out is None else held_out.layout
-        self.training = rows.frame
-        self.held_out = None if held_out is None else held_out.frame
+        self.held_out, held_out = select_columns(evaluation, known) if evaluation else (None, None)
+        self._layouts = layout, held_out
 
     def as_it_is(self) -> tuple[Any, BatchDecoder]:
         """The training frame, and how to read it."""

@@ -18,8 +18,8 @@ from distmargin.engines.relaying import Relay, Relaying, warn_once
 from distmargin.engines.spark.columns import (
     choose_features,
     feature_columns,
-    labelled_rows,
     map_batches,
+    select_columns,
     with_column,
 )
 from distmargin.engines.spark.versions import arrow_column, is_connect
@@ -102,12 +102,11 @@ class _Warnings(AccumulatorParam):  # type: ignore[misc]
 
 def measure_parts(measure: Callable[[Part], Any], whole: Part, schema: Schema) -> list[Any]:
     """The small result that `measure` makes of each part of a frame."""
-    rows = labelled_rows(whole, schema)
-    layout = rows.layout
+    frame, layout = select_columns(whole, schema)
 
     def distmargin(batches: Iterator[Any]) -> Iterator[Any]:
         for part in layout.parts(batches):
             yield pa.record_batch({"result": [pickle.dumps(measure(part))]})
 
-    measured = map_batches(rows.frame, distmargin, "result binary").collect()
+    measured = map_batches(frame, distmargin, "result binary").collect()
     return [pickle.loads(row.result) for row in measured]
