@@ -17,13 +17,8 @@ from distmargin.data.spill import Spill
 from distmargin.engines.base import Engine
 from distmargin.engines.config import spill_allowance
 from distmargin.engines.dask import prediction as on_dask
-from distmargin.engines.dask.partitions import (
-    current_client,
-    describe_part,
-    persist_for_counting,
-    split_into_parts,
-)
-from distmargin.engines.dask.streaming import Stream, is_worth_streaming
+from distmargin.engines.dask.partitions import current_client, describe_part
+from distmargin.engines.dask.streaming import Stream
 from distmargin.engines.local import LocalEngine
 
 
@@ -152,10 +147,8 @@ def _temporary_folder() -> str | None:
 def _computed(whole: Part, spill: Spill | None = None) -> Sequence[Part]:
     if not _is_on_dask(whole):
         return [whole]
-    if spill is not None and is_worth_streaming(whole):
-        parts = list(dask.compute(*(stream := Stream(whole, spill)).parts))
-        if stream.may_line_up and all(is_aligned for *_, is_aligned in map(describe_part, parts)):
-            return parts
-        return list(dask.compute(*stream.lined_up(parts, dask.compute)))
-    held = persist_for_counting(whole)
-    return list(dask.compute(*split_into_parts(held)))
+    stream = Stream(whole, spill)
+    parts = list(dask.compute(*stream.parts))
+    if stream.may_line_up and all(is_aligned for *_, is_aligned in map(describe_part, parts)):
+        return parts
+    return list(dask.compute(*stream.lined_up(parts, dask.compute)))

@@ -21,14 +21,10 @@ from distmargin.data.spill import Spill
 from distmargin.engines.base import ClusterError, Failures, Program, WorkerLostError
 from distmargin.engines.config import Deadlines, spill_allowance
 from distmargin.engines.dask import internals
-from distmargin.engines.dask.partitions import (
-    describe_part,
-    persist_for_counting,
-    split_into_parts,
-)
+from distmargin.engines.dask.partitions import describe_part
 from distmargin.engines.dask.placement import place
 from distmargin.engines.dask.rank import REPORT, Group, run_rank
-from distmargin.engines.dask.streaming import Stream, is_worth_streaming
+from distmargin.engines.dask.streaming import Stream
 from distmargin.engines.dask.watchdog import Watchdog
 
 # Each poll costs the scheduler and rank 0 a few milliseconds.
@@ -142,25 +138,14 @@ class DaskEngine:
     def _load(self) -> None:
         for whole in self._data[len(self._loaded) :]:
             with self._explaining_lost_data():
-                if self._spill is not None and is_worth_streaming(whole):
-                    futures, facts = self._stream(Stream(whole, self._spill, self._n_workers))
-                else:
-                    futures, facts = self._hold(whole)
+                futures, facts = self._read(Stream(whole, self._spill, self._n_workers))
             sizes, n_bytes, _ = zip(*facts, strict=True)
             self._loaded.append(_Partitions(futures, sizes))
             self._n_bytes.update(zip((each.key for each in futures), n_bytes, strict=True))
         self._wait([future for each in self._loaded for future in each.futures])
 
-    def _hold(self, whole: Part) -> tuple[list[Any], list[Any]]:
-        # Held until the wait is over, because delayed partitions keep no futures alive.
-        held = persist_for_counting(whole)
+    def _read(self, stream: Stream) -> tuple[list[Any], list[Any]]:
         # Labels are mostly cut like their rows, and counting first costs a round trip.
-        futures, facts = self._described(split_into_parts(held, self._compute, hopeful=True))
-        if all(is_aligned for *_, is_aligned in facts):
-            return futures, facts
-        return self._described(split_into_parts(held, self._compute))
-
-    def _stream(self, stream: Stream) -> tuple[list[Any], list[Any]]:
         futures, facts = self._described(stream.parts)
         if stream.may_line_up and all(is_aligned for *_, is_aligned in facts):
             return futures, facts

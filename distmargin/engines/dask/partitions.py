@@ -37,13 +37,8 @@ def persist_for_counting(whole: Part) -> Part:
     return replace(whole, **dict(zip(lazy, persist_together(list(lazy.values())), strict=True)))
 
 
-def split_into_parts(
-    whole: Part, compute: Callable[..., Any] = dask.compute, hopeful: bool = False
-) -> list[Any]:
-    """One delayed `Part` for each partition of the features. Only row counts are computed here.
-
-    If `hopeful`, equally many partitions are paired without counting; `describe_part` checks them.
-    """
+def split_into_parts(whole: Part, compute: Callable[..., Any] = dask.compute) -> list[Any]:
+    """One delayed `Part` for each partition of the features. Only row counts are computed here."""
     columns = {"y": whole.labels, "sample_weight": whole.weights}
     separate = {
         name: column if _is_cut(column) else as_column(column)
@@ -53,9 +48,7 @@ def split_into_parts(
     matrix = whole.features if _is_cut(whole.features) else as_matrix(whole.features)
     features, *others = map(row_blocks, [matrix, *separate.values()])
     pieces = {name: [column] * len(features) for name, column in columns.items()}
-    if hopeful and all(len(blocks) == len(features) for blocks in others):
-        pieces.update(zip(separate, others, strict=True))
-    elif separate:
+    if separate:
         lengths, *other_lengths = compute(*map(_lengths, [features, *others]))
         for name, blocks, sizes in zip(separate, others, other_lengths, strict=True):
             check_lengths(sum(lengths), sum(sizes), name)

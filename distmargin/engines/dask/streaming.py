@@ -1,4 +1,4 @@
-"""Reading lazy Dask collections once, a partition at a time, into a `Spill`."""
+"""Reading lazy Dask collections once, a partition at a time, into memory or a `Spill`."""
 
 import functools
 import itertools
@@ -19,7 +19,7 @@ from distmargin.engines.dask.together import blocks_together
 _BYTES_OF_ROWS = 2**14  # a smaller value in a graph is rather a seed or a list of files
 
 
-def is_worth_streaming(whole: Part) -> bool:
+def _is_worth_spilling(whole: Part) -> bool:
     """Not if the features come from rows in memory, which would stay there all the same."""
     if not dask.is_dask_collection(features := whole.features):
         return False
@@ -43,8 +43,8 @@ class Stream:
     One task takes a block's features and labels, so that a loss takes both or neither.
     """
 
-    def __init__(self, whole: Part, spill: Spill, n_workers: int = 1) -> None:
-        self._whole, self._keep = whole, dask.delayed(spill.keep)
+    def __init__(self, whole: Part, spill: Spill | None, n_workers: int = 1) -> None:
+        self._whole, self._spill = whole, spill if spill and _is_worth_spilling(whole) else None
         given = vars(whole)
         lazy = {name: each for name, each in given.items() if dask.is_dask_collection(each)}
         uncut = [whole_rows(each) if _is_array(each) else each for each in lazy.values()]
@@ -54,7 +54,9 @@ class Stream:
         self.may_line_up = len(set(self._counts.values())) == 1 and all(
             name in lazy or each is plain[name] for name, each in given.items()
         )
-        keep = dask.delayed(functools.partial(_keep_blocks, spill, len(blocks[0]) // n_workers))
+        keep = dask.delayed(
+            functools.partial(_keep_blocks, self._spill, len(blocks[0]) // n_workers)
+        )
         self.parts = [
             keep(*(plain | dict(zip(lazy, each, strict=True))).values())
             for each in itertools.zip_longest(*blocks)
@@ -67,8 +69,9 @@ class Stream:
             name: Blocks(field(part, name) for part in computed[:count])
             for name, count in self._counts.items()
         }
-        return list(map(self._keep, split_into_parts(replace(self._whole, **blocks), compute)))
+        parts = split_into_parts(replace(self._whole, **blocks), compute)
+        return list(map(dask.delayed(self._spill.keep), parts)) if self._spill else parts
 
 
-def _keep_blocks(spill: Spill, n_expected: int, *values: Any) -> Part:
-    return spill.keep(Part(*values), n_expected)
+def _keep_blocks(spill: Spill | None, n_expected: int, *values: Any) -> Part:
+    return spill.keep(Part(*values), n_expected) if spill else Part(*values)
