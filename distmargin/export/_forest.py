@@ -125,7 +125,8 @@ def _walk(
     order = _depth_first(children, is_leaf, roots)
     children[~is_leaf] = np.argsort(order)[children[~is_leaf]]
     sets = sets[(np.cumsum(is_set) - 1)[order][is_set[order]]]
-    nodes, children, is_leaf, is_set = (each[order] for each in (nodes, children, is_leaf, is_set))
+    nodes, is_set = nodes[order], is_set[order]
+    children, is_leaf = children[order], is_leaf[order]
     return graph(
         "TreeEnsemble",
         matrix,

@@ -1,7 +1,7 @@
 """The plots. Each draws on `ax`, or else on a new pyplot figure, and returns the axes."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Final, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -17,7 +17,7 @@ from distmargin.metrics import Metrics, reliability
 from distmargin.report._names import short_names
 
 BLUE, ORANGE, GREY = "#2166ac", "#e08214", "#777777"
-LAYOUT = "compressed"  # "constrained" pushes the labels of square axes off the figure
+LAYOUT: Final = "compressed"  # "constrained" pushes the labels of square axes off the figure
 _MOST_COUNTED_CLASSES = 15  # beyond which a cell has no room for its count
 _MOST_NAMED_CLASSES = 120
 _MOST_BARS = 20

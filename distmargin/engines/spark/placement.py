@@ -27,8 +27,10 @@ class Placement:
         self.training, layout = select_columns(training)
         names = () if layout.is_vector else layout.features
         known = Schema(len(names), names or None, {}, np.empty(0))  # only its names are read
-        self.held_out, held_out = select_columns(evaluation, known) if evaluation else (None, None)
-        self._layouts = layout, held_out
+        self.held_out, held_out_layout = None, None
+        if evaluation is not None:
+            self.held_out, held_out_layout = select_columns(evaluation, known)
+        self._layouts = layout, held_out_layout
 
     def as_it_is(self) -> tuple[Any, BatchDecoder]:
         """The training frame, and how to read it."""
