@@ -10,7 +10,7 @@ import numpy as np
 
 from distmargin.cli.algorithms import ALGORITHMS, RESERVED
 from distmargin.cli.console import counted, listed, say, say_table
-from distmargin.files.signature import Origin, Signature, load_model
+from distmargin.files.signature import Signature, load_model
 from distmargin.losses import Loss
 
 _FIT_ATTRIBUTES = (
@@ -28,13 +28,13 @@ _MOST_IMPORTANT = 10
 
 
 def inspect(path: str, as_json: bool) -> None:
-    model, origin = load_model(path)
-    facts = _facts(model, origin)
+    model, signature = load_model(path)
+    facts = _facts(model, signature)
     if as_json:
         click.echo(json.dumps(facts, indent=2, allow_nan=False))
         return
     say(f"{facts['algorithm']} ({facts['estimator']}): {describe_fit(model)}")
-    label = "" if origin.label is None else f" in {origin.label}"
+    label = "" if facts["label"] is None else f" in {facts['label']}"
     say(f"  {len(model.classes_):,} classes{label}: {listed(facts['classes'], 12)}")
     if facts["features"] is None:
         say(f"  {counted(model.n_features_in_, 'feature')} without names")
@@ -71,35 +71,29 @@ def say_kinds(columns: Sequence[tuple[str, str]]) -> None:
         say(f"  {counted(len(names), f'{kind} column')}: {listed(names)}")
 
 
-def _facts(model: Any, origin: Origin) -> dict[str, Any]:
-    estimator, signature = type(model).__name__, Signature.of(model, origin)
+def _facts(model: Any, signature: Signature) -> dict[str, Any]:
+    estimator = type(model).__name__
     fit = {name.rstrip("_"): getattr(model, name, None) for name in _FIT_ATTRIBUTES}
-    features = None
-    if signature.names:
-        features = [
-            {
-                "name": name,
-                "kind": _KIND_NAMES.get(signature.kind_of(i), signature.kind_of(i)),
-                "categories": signature.categories[i].tolist()
-                if i in signature.categories
-                else None,
-            }
-            for i, name in enumerate(signature.names)
-        ]
+    names = signature.schema.given_names or ()
+    features = [
+        {
+            "name": each.name,
+            "kind": _KIND_NAMES.get(each.kind, each.kind),
+            "categories": list(each.codes) if each.kind in _KIND_NAMES else None,
+        }
+        for each in (signature.feature(i, name=name) for i, name in enumerate(names))
+    ]
     importances = None
     if (shares := getattr(model, "feature_importances_", None)) is not None:
-        first = origin.first_index or 0
-        importances = [
-            {"feature": signature.names[i] if signature.names else first + i, "share": shares[i]}
-            for i in np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
-        ]
+        order = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)].tolist()
+        importances = [{"feature": signature.name_of(i), "share": shares[i]} for i in order]
     facts = {
         "algorithm": next(name for name, each in ALGORITHMS.items() if each == estimator),
         "estimator": estimator,
-        "label": origin.label,
+        "label": signature.origin.label,
         "classes": model.classes_.tolist(),
         "n_features": model.n_features_in_,
-        "features": features,
+        "features": features or None,
         "settings": {k: v for k, v in model.get_params().items() if k not in RESERVED},
         "fit": {k: v for k, v in fit.items() if isinstance(v, int | float | str)},
         "importances": importances,

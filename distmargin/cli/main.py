@@ -160,7 +160,7 @@ _other_columns = click.option(
 def train(algorithm: str, scheduler: str | None, **arguments: Any) -> None:
     """Train a model on DATA.
 
-    DATA is Parquet, CSV, TSV or LIBSVM text: a file, a folder, a glob in quotes or a URL.
+    DATA is Parquet, CSV, TSV, JSON Lines or LIBSVM text: a file, folder, glob in quotes or URL.
     """
     if scheduler and arguments["workers"]:
         raise click.UsageError("Pass --scheduler or --workers, not both.")

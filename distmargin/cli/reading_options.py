@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from distmargin.files.options import ReadOptions
+from distmargin.files.options import NO_QUOTE, ReadOptions
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 
@@ -31,14 +31,18 @@ def _encoding(context: click.Context, option: click.Parameter, given: str) -> st
 _OPTIONS = [
     click.option(
         "--format",
-        type=click.Choice(["csv", "parquet", "libsvm"], case_sensitive=False),
+        type=click.Choice(["csv", "jsonl", "parquet", "libsvm"], case_sensitive=False),
         help="The format, if the content misleads. csv is any delimited text.",
     ),
     click.option(
         "--separator", metavar="CHAR", callback=_separator, help="One character, tab or space."
     ),
     click.option(
-        "--quote", metavar="CHAR", type=click.Choice(['"', "'"]), help="The mark around a cell."
+        "--quote",
+        metavar="CHAR",
+        type=click.Choice(['"', "'", "none"]),
+        callback=lambda _, __, given: NO_QUOTE if given == "none" else given,
+        help="The mark around a cell, or none.",
     ),
     click.option("--header/--no-header", default=None, help="Whether the first row holds names."),
     click.option(

@@ -15,7 +15,7 @@ _BLOCK_CELLS = 2**22  # contributions at a time, since a row has one for each co
 class Reasons:
     def __init__(self, model: Any, signature: Signature, most: int) -> None:
         self._model, self._signature = model, signature
-        self._count = min(most, signature.n_features)
+        self._count = min(most, signature.schema.n_features)
 
     @property
     def fields(self) -> list[Any]:
@@ -26,17 +26,15 @@ class Reasons:
     def columns(self, features: Any, predicted: Array) -> Iterator[Any]:
         """An Arrow array for each of the `fields`."""
         classes, signature = self._model.classes_, self._signature
-        step = max(_BLOCK_CELLS // (signature.n_features * len(classes)), 1)
+        step = max(_BLOCK_CELLS // (signature.schema.n_features * len(classes)), 1)
         blocks = [
             self._strongest(features[i : i + step], classes.searchsorted(predicted[i : i + step]))
             for i in range(0, len(predicted), step)
         ]
         chosen, amounts = (np.concatenate(each).T for each in zip(*blocks, strict=True))
         for own, amount in zip(chosen, amounts, strict=True):
-            if signature.names:
-                yield pa.array(signature.names).take(own)
-            else:  # numbered as the training file was
-                yield pa.array(own + (signature.origin.first_index or 0))
+            distinct, codes = np.unique(own, return_inverse=True)
+            yield pa.array(map(signature.name_of, distinct.tolist())).take(codes)
             yield pa.array(amount)
 
     def _strongest(self, features: Any, predicted: Array) -> tuple[Array, Array]:

@@ -14,10 +14,10 @@ from distmargin.cli.reasons import Reasons
 from distmargin.cli.row_sample import RowSample
 from distmargin.estimators.access import has_contributions
 from distmargin.files import output
-from distmargin.files.base import shown
+from distmargin.files.formats.base import shown
 from distmargin.files.options import ReadOptions
 from distmargin.files.scoring import ScoringBatch, ScoringData
-from distmargin.files.signature import Signature, load_model
+from distmargin.files.signature import load_model
 from distmargin.metrics import Metrics
 from distmargin.metrics import evaluate as evaluate_rows
 
@@ -35,7 +35,7 @@ def predict(
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, origin = load_model(model_path)
+    model, signature = load_model(model_path)
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which estimates no probabilities. "
@@ -47,12 +47,11 @@ def predict(
         if hasattr(model, "predict_contributions"):
             cause, cure = "trees from a release that did not keep their weights", "train it again"
         raise ValueError(f"{model_path} holds {cause}. Leave out --explain, or {cure}.")
-    signature = Signature.of(model, origin)
     reasons = Reasons(model, signature, explain or 0)
     data = ScoringData(pattern, options, signature, label=label, ignored=ignore, keep=keep)
     is_piped = path == output.STANDARD_OUTPUT
     if not is_piped:
-        output.check_writable(path, "--output", output.identities([model_path, pattern]))
+        output.check_writable(path, "--output", output.identities(model_path, pattern))
     schema = _schema(data, model.classes_, proba, reasons)
     n_rows = 0
     with output.table_writer(path, schema) as write:
@@ -79,8 +78,7 @@ def evaluate(
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, origin = load_model(model_path)
-    signature = Signature.of(model, origin)
+    model, signature = load_model(model_path)
     data = ScoringData(pattern, options, signature, needs_label=True, label=label, ignored=ignore)
     metrics = measure(model, data)
     if as_json:

@@ -1,6 +1,7 @@
 """`distmargin train`."""
 
 import time
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,6 +15,7 @@ from distmargin.cli.console import activity, counted, listed, say, warn
 from distmargin.cli.describing import describe_fit, say_kinds
 from distmargin.cli.row_sample import RowSample
 from distmargin.cli.scoring import measure, say_metrics
+from distmargin.data.findings import DataWarning
 from distmargin.files import output
 from distmargin.files.fileset import FileSet
 from distmargin.files.options import ReadOptions
@@ -65,17 +67,18 @@ class Training:
             _say_what_was_read(data, client)
             for note in notes:
                 warn(note)
-            self._check_against(model, data)
+            planned = data.signature(allows_missing(model))
+            self._check_against(model, data, planned)
             started = time.perf_counter()
-            model.fit(*data.collections())
+            _fit(model, data)
             seconds = time.perf_counter() - started
         say(f"Trained {self.algorithm} in {seconds:.1f} s: {describe_fit(model)}")
-        save_model(model, data.origin, self.output)
+        save_model(model, planned, self.output)
         say(f"Wrote {self.output}")
-        self._assess(model, Signature.of(model, data.origin))
+        self._assess(model, Signature.of(model, planned.origin))
 
     def _check_paths(self) -> None:
-        training, test = (output.identities(filter(None, [p])) for p in (self.data, self.test))
+        training, test = (output.identities(each) for each in (self.data, self.test))
         if training & test:
             warn(
                 f"--test {self.test} shares {counted(len(training & test), 'file')} with the "
@@ -87,15 +90,15 @@ class Training:
                 output.check_writable(path, f"--{option}", taken)
                 taken.add(output.identity(path))
 
-    def _check_against(self, model: Any, data: TrainingData) -> None:
-        if not allows_missing(model):
+    def _check_against(self, model: Any, data: TrainingData, planned: Signature) -> None:
+        if not planned.allows_missing:
             data.require_complete_numbers(self.algorithm)
         if isinstance(model.class_weight, dict):
             model.class_weight = algorithms.weights_by_class(model.class_weight, data.class_rows)
         codes = [i for i, column in enumerate(data.features) if column.kind == "code"]
         model.set_params(categorical_features=codes or None)
         if self.test is not None:
-            next(iter(self._scored(self.test, data.signature(allows_missing(model)))), None)
+            next(iter(self._scored(self.test, planned)), None)
 
     def _scored(self, pattern: str, signature: Signature) -> ScoringData:
         return ScoringData(pattern, self.options, signature, needs_label=True)
@@ -128,9 +131,19 @@ class Training:
             say(f"Wrote {self.report}")
 
 
+def _fit(model: Any, data: TrainingData) -> None:
+    """The estimator judges the columns, and its advice is put in the command's terms."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", DataWarning)
+        warnings.showwarning = lambda message, *_, **__: warn(
+            str(message).replace("drop it from X", "leave it out with --ignore")
+        )
+        model.fit(*data.collections())
+
+
 def _say_what_was_read(data: TrainingData, client: Any) -> None:
     fileset = data.fileset
-    files = f"{len(fileset.members):,} files of " if len(fileset.members) > 1 else ""
+    files = f"{len(fileset.files):,} files of " if len(fileset.files) > 1 else ""
     say(f"Read {counted(data.n_rows, 'row')} from {fileset.name} ({files}{fileset.first.summary})")
     classes = [f"{name} ({rows:,})" for name, rows in data.class_rows.items()]
     say(f"  {len(classes):,} classes in {data.label.name}: {listed(classes, 12)}")

@@ -60,8 +60,3 @@ def save_annotated(
 def mark_missing(model: BaseClassifier, marks: Iterable[str]) -> None:
     """Have a fitted model take these cells for missing, as its training rows' reader did."""
     model._schema = replace(model._schema, missing=tuple(marks))
-
-
-def accept_days(model: BaseClassifier) -> None:
-    """Let a caller that has checked its dates and durations pass them as numbers of days."""
-    model._schema = replace(model._schema, takes_days=True)

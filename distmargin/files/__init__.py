@@ -1,4 +1,1 @@
-"""Reading users' files (Parquet, delimited text and LIBSVM), and writing predictions.
-
-Only the command line uses this package, so its messages name command-line options.
-"""
+"""Reading users' files, and writing predictions. Messages name the command line's options."""

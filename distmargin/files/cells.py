@@ -1,4 +1,4 @@
-"""Reading cells as numbers, dates or text. The cells of a column come as one Arrow array."""
+"""Reading cells as numbers or text. The cells of a column come as one Arrow array."""
 
 import contextlib
 import re
@@ -12,8 +12,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distmargin._types import Array
-from distmargin.data import times
-from distmargin.files import dates
 from distmargin.files.options import ReadOptions
 
 MAX_EXACT = 2**53  # from here on, a float cannot tell one integer from the next
@@ -68,34 +66,35 @@ def is_calendar(kind: Any) -> bool:
     return bool(pa.types.is_timestamp(kind) or pa.types.is_date(kind))
 
 
-def is_numeric(kind: Any) -> bool:
-    checks = ("integer", "floating", "decimal", "boolean", "null", "duration", "time")
-    return any(getattr(pa.types, f"is_{name}")(kind) for name in checks)
+def is_readable(kind: Any) -> bool:
+    checks = ("integer", "floating", "decimal", "boolean", "null", "temporal")
+    return is_string(kind) or any(getattr(pa.types, f"is_{name}")(kind) for name in checks)
 
 
 def numbers(cells: Any, options: ReadOptions) -> tuple[Array, Any]:
     """The cells as float64, with NaN for the missing ones and for text; and that text.
 
-    The text is None if there is none, and otherwise a dictionary array that is null elsewhere.
+    The text is a dictionary array that is null elsewhere.
     """
+    no_text = pa.nulls(len(cells), pa.dictionary(pa.int32(), pa.string()))
     if not is_string(cells.type):
-        return _without_marks(_typed_numbers(cells), cells, options), None
+        # The direct cast of a decimal can miss the nearest float.
+        exact = cells.cast(pa.string()) if pa.types.is_decimal(cells.type) else cells
+        return _without_marks(_floats(exact), cells, options), no_text
     cells = cells.cast(pa.string())
     if options.decimal == "." and not options.thousands:
         with contextlib.suppress(pa.ArrowInvalid):
             cells[:64].cast(pa.float64())  # a cast that fails is slow, so try a few cells first
-            return _without_marks(_floats(cells), cells, options), None
+            return _without_marks(_floats(cells), cells, options), no_text
     coded = cells.fill_null("").dictionary_encode()
     distinct, codes = pc.utf8_trim_whitespace(coded.dictionary), coded.indices.to_numpy()
     plain = _in_plain_notation(distinct, options)
     is_number = pc.match_substring_regex(plain, _NUMBER)
     values = _floats(pc.if_else(is_number, pc.utf8_ltrim(plain, "+"), None))
-    is_text = ~_mask(is_number) & ~_mask(pc.is_in(distinct, pa.array(options.missing, pa.string())))
+    is_text = ~mask(is_number) & ~mask(pc.is_in(distinct, pa.array(options.missing, pa.string())))
     marks = _MISSING_NUMBERS - set(map(str.lower, options.not_missing))
-    is_text &= ~_mask(pc.is_in(pc.utf8_lower(distinct), pa.array(marks, pa.string())))
-    text = None
-    if is_text.any():
-        text = pa.DictionaryArray.from_arrays(pa.array(codes, mask=~is_text[codes]), distinct)
+    is_text &= ~mask(pc.is_in(pc.utf8_lower(distinct), pa.array(marks, pa.string())))
+    text = pa.DictionaryArray.from_arrays(pa.array(codes, mask=~is_text[codes]), distinct)
     return _without_marks(values, distinct, options)[codes], text
 
 
@@ -104,22 +103,17 @@ def booleans(texts: Sequence[str]) -> Array:
     return np.array([_BOOLEANS.get(text.lower(), np.nan) for text in texts])
 
 
-def days(texts: Sequence[str]) -> Array:
-    """Dates and times as days since 1970; NaN for anything else."""
-    return _typed_numbers(dates.moments(texts))
-
-
 def exact_numbers(cells: Any, values: Array, options: ReadOptions) -> Array:
-    """The `values` that `numbers` gave, as objects, with each large integer as it was written."""
-    exact = values.astype(object)
+    """The `values` that `numbers` gave, with each large integer as it was written."""
     rounded = np.flatnonzero(np.isfinite(values) & (abs(values) >= MAX_EXACT))
     if rounded.size and not pa.types.is_floating(cells.type):
         texts = pc.utf8_trim_whitespace(cells.take(rounded).cast(pa.string()))
-        exact[rounded] = list(map(Decimal, _in_plain_notation(texts, options).to_pylist()))
-    return exact
+        values = values.astype(object)
+        values[rounded] = list(map(Decimal, _in_plain_notation(texts, options).to_pylist()))
+    return values
 
 
-def words(cells: Any, options: ReadOptions, as_typed: bool, known: Collection[str] = ()) -> Any:
+def words(cells: Any, options: ReadOptions, as_typed: bool, known: Collection[Any] = ()) -> Any:
     """The cells as a dictionary array of text, null where missing.
 
     Cells of a text file are `as_typed`: they get cleaned, and NA and its like are missing. A cell
@@ -132,8 +126,9 @@ def words(cells: Any, options: ReadOptions, as_typed: bool, known: Collection[st
     for text in coded.dictionary.to_pylist():
         if text not in known:
             if spellings is None:
-                spellings = {_unquoted(clean(each)): each for each in sorted(known)}
-                spellings |= {clean(each): each for each in sorted(known)}
+                texts = sorted(each for each in known if isinstance(each, str))
+                spellings = {_unquoted(clean(each)): each for each in texts}
+                spellings |= {clean(each): each for each in texts}
             cleaned = clean(text)
             if (spelling := spellings.get(cleaned, spellings.get(_unquoted(cleaned)))) is not None:
                 text = spelling
@@ -158,30 +153,22 @@ def _in_plain_notation(texts: Any, options: ReadOptions) -> Any:
     return texts
 
 
-def _typed_numbers(cells: Any) -> Array:
-    if pa.types.is_temporal(cells.type):
-        return times.days(cells)
-    if pa.types.is_decimal(cells.type):
-        cells = cells.cast(pa.string())  # the direct cast can miss the nearest float
-    return _floats(cells)
-
-
 def _floats(cells: Any) -> Array:
     return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
 
 
-def _mask(flags: Any) -> Array:
+def mask(flags: Any) -> Array:
     return np.asarray(flags.to_numpy(zero_copy_only=False))
 
 
 def _without_marks(values: Array, cells: Any, options: ReadOptions) -> Array:
     """`--missing -999` also covers -999.0."""
-    for mark in (each.replace(options.decimal, ".") for each in options.missing):
-        with contextlib.suppress(ValueError):
-            is_mark = values == float(mark)
-            if abs(float(mark)) >= MAX_EXACT and mark.lstrip("+-").isdigit():
-                is_mark &= pa.types.is_floating(cells.type) | (
-                    exact_numbers(cells, values, options) == Decimal(mark)
-                )
+    for mark in options.missing:
+        with contextlib.suppress(ArithmeticError, ValueError):
+            number = Decimal(mark.replace(options.decimal, "."))
+            exact = exact_numbers(cells, values, options)
+            is_mark = exact == (
+                number if exact.dtype == object and mark.lstrip("+-").isdigit() else float(number)
+            )
             values = np.where(is_mark, np.nan, values)
     return values

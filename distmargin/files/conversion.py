@@ -2,8 +2,8 @@
 
 import re
 import shlex
-from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -11,9 +11,9 @@ import pandas as pd
 import pyarrow as pa
 
 from distmargin._types import Array
-from distmargin.files import cells
-from distmargin.files.base import Batch, PlacedError, shown
-from distmargin.files.fileset import Member
+from distmargin.files import cells, dates
+from distmargin.files.formats.base import Batch, shown
+from distmargin.files.options import ReadOptions
 
 # A "code" is a category whose values are numbers.
 Kind: TypeAlias = Literal["number", "boolean", "date", "text", "code"]
@@ -33,115 +33,119 @@ _NOTATIONS = [  # the first that fits gives the advice
 
 @dataclass(frozen=True)
 class Column:
-    position: int  # in the data set
+    position: int  # in the file set
     name: str
     kind: Kind
-    known: Collection[Any] = ()  # the values that a model has for it
+    known: Array | None = None  # the values that a model has for it; None in training
     must_be_finite: bool = False
     is_label: bool = False
+    day_first: bool | None = None  # in dates such as 01/02/2024
+
+    @cached_property
+    def codes(self) -> dict[Any, int]:
+        return {} if self.known is None else {v: i for i, v in enumerate(self.known.tolist())}
+
+    def options(self, batch: Batch) -> ReadOptions:
+        return batch.file.options.for_label() if self.is_label else batch.file.options
+
+    def cells(self, batch: Batch) -> Any:
+        raw = batch.columns[self.position]
+        if not cells.is_readable(raw.type):
+            raise ValueError(
+                f"{batch.file.name}: column {shown(self.name)} has the type {raw.type}, but must "
+                "hold numbers, text or dates. Convert it, or train with --ignore "
+                f"{shlex.quote(self.name)}."
+            )
+        return raw
+
+    def words(self, batch: Batch) -> Any:
+        as_typed = batch.file.is_as_typed(self.position)
+        return cells.words(self.cells(batch), self.options(batch), as_typed, self.codes)
+
+    def values(self, batch: Batch) -> Any:
+        """An Arrow array of text or of times, and otherwise float64 with NaN for missing cells."""
+        raw = self.cells(batch)
+        if self.kind == "text":
+            return self.words(batch)
+        if cells.is_calendar(raw.type) and self.kind != "date":
+            self._refuse(cells.mask(raw.is_valid()), batch)
+        if pa.types.is_temporal(raw.type):
+            return raw.cast(pa.timestamp("ms")) if pa.types.is_date(raw.type) else raw
+        values, text = cells.numbers(raw, self.options(batch))
+        if self.kind == "date":
+            self._refuse(~np.isnan(values), batch)
+            return self._dates(text, batch)
+        if text.null_count < len(text):
+            rows = cells.mask(text.is_valid())
+            values[rows] = cells.booleans(text.dictionary.tolist())[text.indices.drop_null()]
+            self._refuse(rows & np.isnan(values), batch)
+        if self.must_be_finite:
+            problem = "is missing or infinite, which only boosters can use. Fill it in."
+            self._refuse(~np.isfinite(values), batch, problem)
+        return values
+
+    def encode(self, batch: Batch) -> tuple[Array, Array]:
+        """Each cell's position among the `known` values or -1, and the rows of unknown values."""
+        values = self.values(batch)
+        if isinstance(values, pa.Array):
+            values = values.to_pandas()
+        elif self.known is not None and self.known.dtype.kind in "iu":
+            values = cells.exact_numbers(self.cells(batch), values, self.options(batch))
+        found, distinct = pd.factorize(values)
+        codes = np.array([*(self.codes.get(value, -1) for value in distinct.tolist()), -1])[found]
+        return codes, np.flatnonzero((codes < 0) & (found >= 0))
+
+    def as_written(self, batch: Batch, row: Any) -> str:
+        cell = batch.columns[self.position][row].as_py()
+        return "" if cell is None else str(cell).strip()
+
+    def unlabelled(self, batch: Batch) -> Array:
+        """Marks the rows that lack this label, if the user has agreed to lose them."""
+        is_missing = cells.mask(replace(self, kind="text").words(batch).is_null())
+        if is_missing.any() and not batch.file.options.drop_unlabelled:
+            found = self.as_written(batch, is_missing.argmax())
+            hint = f", or --not-missing {shlex.quote(found)} if that is a class" if found else ""
+            problem = f"is a missing label. Pass --drop-unlabelled to leave out such rows{hint}."
+            self._refuse(is_missing, batch, problem)
+        return is_missing
+
+    def _dates(self, text: Any, batch: Batch) -> Any:
+        moments = dates.moments(text.dictionary, self.day_first).take(text.indices)
+        is_text = cells.mask(text.is_valid())
+        self._refuse(is_text & cells.mask(moments.is_null()), batch)
+        has_zone = cells.mask(dates.has_zone(text.dictionary).take(text.indices).fill_null(False))
+        if not has_zone.any():
+            return moments
+        problem = "has no time zone, but others have. Give all of them a zone, or none."
+        self._refuse(is_text & ~has_zone, batch, problem)
+        return moments.cast(pa.timestamp("us", "UTC"))
+
+    def _refuse(self, is_wrong: Array, batch: Batch, problem: str | None = None) -> None:
+        if is_wrong.any():
+            text = self.as_written(batch, is_wrong.argmax())
+            problem = problem or self._explain_stray(text)
+            raise batch.error(
+                is_wrong.argmax(), f"{shown(text)} in column {shown(self.name)} {problem}"
+            )
+
+    def _explain_stray(self, text: str) -> str:
+        """What is wrong with a cell, and the options that would help."""
+        wanted = {"date": "a date", "boolean": "true or false"}.get(self.kind, "a number")
+        option = f"--missing{'=' if text.startswith('-') else ' '}{shlex.quote(text[:100])}"
+        problem = f"is not {wanted}. Correct it, or pass {option} if it marks a missing value"
+        if self.kind == "date" and (dates.is_datelike(text) or cells.looks_like_number(text)):
+            problem = "is no date with a certain day, month and year. Write it as 2024-01-31"
+        for pattern, advice in _NOTATIONS if self.kind != "date" else ():
+            if re.fullmatch(pattern, text):
+                return f"is not {wanted}. Pass {advice} to read it as one."
+        if self.known is not None:
+            return f"{problem}."
+        name = shlex.quote(self.name)
+        return f"{problem}. Or pass --categorical {name} for categories, or --ignore {name}."
 
 
-def convert(column: Column, batch: Batch, member: Member, can_recast: bool = False) -> Any:
-    """An Arrow dictionary array for text, and otherwise float64 with NaN for missing cells."""
-    raw, options = batch.columns[column.position], member.file.options
-    options = options.for_label() if column.is_label else options
-    check_type(raw.type, column.name, batch)
-    if column.kind == "text":
-        return cells.words(raw, options, member.is_as_typed(column.position), column.known)
-    values, text = cells.numbers(raw, options)
-    if column.kind == "date" and not cells.is_calendar(raw.type):
-        problem = "is a number, but the column holds dates. Write it as 2024-01-31"
-        _refuse_first(~np.isnan(values), column, batch, problem)
-    elif cells.is_calendar(raw.type) and column.kind != "date":
-        problem = "is a date, but the column holds numbers. Convert it as it was for training"
-        _refuse_first(~np.isnan(values), column, batch, problem)
-    if text is not None:
-        read = cells.days if column.kind == "date" else cells.booleans
-        rows = np.flatnonzero(text.is_valid().to_numpy(zero_copy_only=False))
-        values[rows] = read(text.dictionary.to_pylist())[text.indices.take(rows).to_numpy()]
-        if (stray := rows[np.isnan(values[rows])]).size:
-            found = text[stray[0]].as_py()
-            problem = explain_stray(column.name, column.kind, found, can_recast)
-            raise PlacedError(batch.place(stray[0]), problem)
-    if column.must_be_finite:
-        problem = (
-            "is missing or infinite, which this model cannot use. Fill it in, or use a booster"
-        )
-        _refuse_first(~np.isfinite(values), column, batch, problem)
-    return values
-
-
-def encode(column: Column, known: Array, batch: Batch, member: Member) -> tuple[Array, Array]:
-    """Each cell's position among a model's `known` values or -1, and the rows of unknown values."""
-    values = convert(column, batch, member)
-    if column.kind == "text":
-        values = values.to_pandas()
-    elif known.dtype.kind in "iu" and (abs(values) >= cells.MAX_EXACT).any():
-        values = cells.exact_numbers(batch.columns[column.position], values, member.file.options)
-    found, distinct = pd.factorize(values)
-    position = {value: i for i, value in enumerate(known.tolist())}
-    codes = np.array([*(position.get(value, -1) for value in distinct.tolist()), -1])[found]
-    return codes, np.flatnonzero((codes < 0) & (found >= 0))
-
-
-def check_type(kind: Any, name: str, batch: Batch) -> None:
-    if not (cells.is_string(kind) or cells.is_numeric(kind) or cells.is_calendar(kind)):
-        raise ValueError(
-            f"{batch.span.file.name}: column {shown(name)} has the type {kind}, but must hold "
-            f"numbers, text or dates. Convert it, or train with --ignore {shlex.quote(name)}."
-        )
-
-
-def explain_stray(name: str, kind: Kind, text: str, can_recast: bool) -> str:
-    """What is wrong with a cell, and the options that would help."""
-    wanted = {"date": "a date such as 2024-01-31", "boolean": "true or false"}.get(kind, "a number")
-    problem = f"{shown(text)} in column {shown(name)} is not {wanted}."
-    for pattern, advice in _NOTATIONS if kind != "date" else ():
-        if re.fullmatch(pattern, text):
-            return f"{problem} Pass {advice} to read it as one."
-    option = f"--missing{'=' if text.startswith('-') else ' '}{shlex.quote(text[:100])}"
-    cure = f"Correct it, or pass {option} if it marks a missing value"
-    if not can_recast:
-        return f"{problem} {cure}."
-    column = shlex.quote(name)
-    return f"{problem} {cure}, --categorical {column} for categories, or --ignore {column}."
-
-
-def _refuse_first(is_wrong: Array, column: Column, batch: Batch, problem: str) -> None:
-    if is_wrong.any():
-        place = batch.place(int(is_wrong.argmax()))
-        raise PlacedError(place, f"the cell in column {shown(column.name)} {problem}.")
-
-
-def unlabelled(label: Column, batch: Batch, member: Member) -> Array:
-    """Marks the rows without a label, if the user has agreed to lose them."""
-    text = convert(replace(label, kind="text"), batch, member)
-    is_missing: Array = text.is_null().to_numpy(zero_copy_only=False)
-    if is_missing.any() and not member.file.options.drop_unlabelled:
-        row = int(is_missing.argmax())
-        found = str(batch.columns[label.position][row].as_py() or "").strip()
-        is_word = found and cells.is_string(batch.columns[label.position].type)
-        hint = f", or --not-missing {shlex.quote(found)} if that is a class" if is_word else ""
-        raise PlacedError(
-            batch.place(row),
-            f"the label in column {shown(label.name)} is missing. Pass --drop-unlabelled to leave "
-            f"out such rows{hint}.",
-        )
-    return is_missing
-
-
-def narrowed(values: Any) -> Any:
-    """Numbers in the smallest type that holds them exactly, which changes no model."""
+def as_series(values: Any) -> Any:
+    """What `Column.values` gave, for an estimator."""
     if isinstance(values, np.ndarray):
-        with np.errstate(invalid="ignore", over="ignore"):
-            for dtype in (np.int8, np.int16, np.float32):
-                if np.array_equal(small := values.astype(dtype), values, dtype is np.float32):
-                    return small
-    return values
-
-
-def as_series(pieces: Sequence[Any]) -> Any:
-    """Join what `convert` gave for consecutive batches."""
-    if isinstance(pieces[0], np.ndarray):
-        return pd.Series(np.concatenate(pieces), copy=False)
-    return pa.chunked_array(pieces).to_pandas()
+        return pd.Series(values, copy=False)
+    return values.to_pandas(types_mapper=pd.ArrowDtype if pa.types.is_time(values.type) else None)

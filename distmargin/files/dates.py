@@ -1,62 +1,59 @@
-"""Dates in text. A cell is a date only if it can mean one day alone."""
+"""Dates in text. pandas reads them, once it is certain which part is the day, month and year."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
-_MONTHS = "january february march april may june july august september october november december"
-_MONTH_NUMBERS = {
-    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, 9)
-}
-_DATE = re.compile(
-    r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-    r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/ ]|\. ?)"
-    r"(\d\d?|[a-z]{3,9})(?:st|nd|rd|th)?(?:[-/ ]|[.,] ?)(\d{1,4})"
-    r"(?:(?:,? |t)(\d\d?)(:\d\d[\d:.]*) ?([ap]m)? ?(?:utc|gmt)?(.*))?",
-    re.IGNORECASE | re.ASCII,
+_DAY, _MONTH = r"\d\d?(st|nd|rd|th)?", r"(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*"
+_GAP, _ZONE = r"([-/ ]|[.,] ?)", r"(z|utc|gmt|[+-]\d\d:?(\d\d)?)"
+# pandas would also find a date in "May" or in the version 1.2.3.
+_SHAPE = (
+    rf"(?i)^([a-z]{{3,9}},? )?(\d{{4}}{_GAP}(\d\d?|{_MONTH}){_GAP}\d\d?"
+    rf"|({_DAY}{_GAP}(\d\d?|{_MONTH})|{_MONTH}{_GAP}{_DAY}){_GAP}YEAR)"
+    rf"((,? |t)\d\d?:\d\d[\d:.]* ?([ap]m)? ?(utc)?{_ZONE}?)?$"
 )
+_ZONED = rf"(?i):\d\d.*{_ZONE}$"
+_YEAR_LAST = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4})"
 
 
-def is_date(text: str) -> bool:
-    return _as_iso(text) is not None
+def is_datelike(text: str) -> bool:
+    """Whether it has the shape of a date, even of a doubtful one such as 13-Sep-20."""
+    return bool(re.match(_SHAPE.replace("YEAR", r"\d\d(\d\d)?"), text))
 
 
-def is_ambiguous(text: str) -> bool:
-    """Whether it is a date such as 01/02/2024 or 13-Sep-20."""
-    found = _DATE.fullmatch(text)
-    parts = [part for part in (found.groups()[:3] if found else ()) if part.isdigit()]
-    is_shaped = len(parts) == 3 or any(w in _MONTH_NUMBERS for w in re.split(r"\W", text.lower()))
-    return bool(found and is_shaped and len(found[3]) > 1 and not is_date(text))
+def has_order(texts: Any) -> bool:
+    """Whether some have the year last, so that the day may come first or second."""
+    return bool(pc.any(pc.match_substring_regex(texts, _YEAR_LAST)).as_py())
 
 
-def moments(texts: Sequence[str]) -> Any:
-    """An Arrow array of timestamps, null where the text is no date."""
-    dates = list(map(_as_iso, texts))
-    return pa.array(pd.to_datetime(dates, format="ISO8601", utc=True, errors="coerce"))
+def orders(texts: Any) -> set[bool]:
+    """True if some can only have the day first, and False if some can only have it second."""
+    day, month = r"(1[3-9]|[23]\d)[-/. ] ?", r"\d\d?[-/. ] ?"
+    patterns = {True: rf"^\D*{day}{month}\d{{4}}", False: rf"^\D*{month}{day}\d{{4}}"}
+    return {k for k, p in patterns.items() if pc.any(pc.match_substring_regex(texts, p)).as_py()}
 
 
-def _as_iso(text: str) -> str | None:
-    if not (found := _DATE.fullmatch(text)):
-        return None
-    first, middle, last, hour, minutes, half, zone = found.groups()
-    if first.isdigit() and len(first) == 4:
-        year, month, day = first, middle, last
-    elif len(last) < 4:
-        return None
-    elif not middle.isdigit() or (first.isdigit() and int(first) > 12):
-        day, month, year = first, middle, last
-    elif not first.isdigit() or int(middle) > 12 or int(first) == int(middle):
-        month, day, year = first, middle, last
-    else:
-        return None
-    number = int(month) if month.isdigit() else _MONTH_NUMBERS.get(month.lower(), 0)
-    if not (1 <= number <= 12 and day.isdigit() and 1 <= int(day) <= 31):
-        return None
-    date = f"{year}-{number:02}-{int(day):02}"
-    if hour is None:
-        return date
-    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half and int(hour) <= 12 else int(hour)
-    return f"{date}T{hours:02}{minutes}{zone}"
+def has_zone(texts: Any) -> Any:
+    return pc.match_substring_regex(texts, _ZONED)
+
+
+def moments(texts: Any, day_first: bool | None) -> Any:
+    """Timestamps, in UTC where they have a zone; null for what is no date or could be two."""
+    texts = pc.if_else(
+        pc.match_substring_regex(texts, _SHAPE.replace("YEAR", r"\d{4}")), texts, None
+    )
+
+    def read(order: str) -> Any:
+        written = pc.replace_substring_regex(texts, _YEAR_LAST, order).to_pandas()
+        found = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
+        return pa.array(found).cast(pa.timestamp("us"), safe=False)
+
+    found = read(r"\3-\2-\1" if day_first else r"\3-\1-\2")
+    if has_order(texts):
+        other = read(r"\3-\1-\2" if day_first else r"\3-\2-\1")
+        is_doubtful = pc.and_(pc.not_equal(found, other).fill_null(False), day_first is None)
+        found = pc.if_else(is_doubtful, None, pc.coalesce(found, other))
+    return found

@@ -1,50 +1,26 @@
 """The files of one DATA argument, seen as one table."""
 
+import codecs
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
 
-from distmargin.files import parquet
-from distmargin.files.base import Batch, DataFile, Span, shown
+from distmargin.files import dates
 from distmargin.files.cells import name_key
-from distmargin.files.delimited import DelimitedFile
-from distmargin.files.lakehouse import DeltaFile, DeltaLocation, current_files
-from distmargin.files.libsvm import LibsvmFile, looks_like_libsvm
-from distmargin.files.location import Location
+from distmargin.files.formats import jsonl, libsvm, parquet
+from distmargin.files.formats.base import Batch, DataFile, Span, shown
+from distmargin.files.formats.delimited import DelimitedFile
+from distmargin.files.location import Location, find
 from distmargin.files.options import ReadOptions
 
 _POSITION = re.compile(r"-?[0-9]+")
-_SAMPLES_PER_BATCH = 16
-_ARFF = re.compile(rb"(\xef\xbb\xbf)?(\s|%[^\r\n]*)*+@relation\s", re.IGNORECASE)
+_ARFF = re.compile(rb"(\s|%[^\r\n]*)*+@relation\s", re.IGNORECASE)
 _OPENING_THREADS = 8  # which mostly wait for a remote store
-
-
-@dataclass(frozen=True)
-class Member:
-    """A file, and where it keeps the table's columns: at a position, or in its folder's name."""
-
-    file: DataFile
-    sources: dict[int, int | str]
-
-    def is_as_typed(self, column: int) -> bool:
-        """Whether the column is text for which nobody has declared a type."""
-        return self.file.is_text or isinstance(self.sources.get(column), str)
-
-    def read(self, span: Span, columns: Sequence[int], size: int | None = None) -> Iterator[Batch]:
-        """Batches whose columns are keyed by their positions in the table."""
-        sources = {column: self.sources[column] for column in columns}
-        positions = [source for source in sources.values() if isinstance(source, int)]
-        for batch in self.file.batches(span, positions, size or self.file.batch_size):
-            cells = {
-                column: batch.columns[at] if isinstance(at, int) else pa.repeat(at, len(batch))
-                for column, at in sources.items()
-            }
-            yield replace(batch, columns=cells)
 
 
 class FileSet:
@@ -52,36 +28,32 @@ class FileSet:
         """Open the files. `expected` are column names, which help to recognise a header."""
         self.name, self.options = pattern, options
         names = {name for name in expected if not _POSITION.fullmatch(name)}
-        first, *rest = current_files(pattern)
+        first, *rest = find(pattern)
         files = [_open(first, options, names)]
         names.update(filter(None, files[0].names))
         with ThreadPoolExecutor(_OPENING_THREADS) as pool:
             files += pool.map(lambda location: _open(location, options, names), rest)
-        files = [file for file in files if file.names]
-        if not files:
+        self.files = [file for file in files if file.names]
+        if not self.files:
             raise ValueError(f"{pattern} is empty. Check that it was saved or copied whole.")
         # The files without a header have the columns of the first that has one.
-        self.first = next((file for file in files if file.has_header), files[0])
-        self.is_sparse = isinstance(self.first, LibsvmFile)
+        self.first = next((file for file in self.files if file.has_header), self.files[0])
+        self.is_sparse = isinstance(self.first, libsvm.LibsvmFile)
         self.names: list[str] = []
-        self._join(self.first)
-        self.members = [self._join(file) for file in files]
-        self._finder = _Finder(self.names)
+        for file in (self.first, *self.files):
+            self._join(file)
+        self.named = _Finder(self.names).find
         self.row_names = {
             column
-            for member in self.members
-            for column, source in member.sources.items()
-            if source in member.file.row_names
+            for file in self.files
+            for column, at in file.sources.items()
+            if at in file.row_names
         }
 
     @property
     def n_used(self) -> int:
         """The columns, less those that a separator at the end of each row adds."""
         return len(self.names) - self.first.n_unused * (len(self.names) == len(self.first.names))
-
-    def named(self, name: str) -> int | None:
-        """The column of this name, or else the only one that differs in case or padding."""
-        return self._finder.find(name)
 
     def column(self, given: str, option: str, width: int | None = None) -> int:
         """The column that a user means by a name, or by a position from 0 or from `width`."""
@@ -119,64 +91,53 @@ class FileSet:
         return f"Its columns are {abridged(self.names, 12)}."
 
     def require(self, columns: Collection[int]) -> None:
-        for member in self.members:
-            for column in columns:
-                if column not in member.sources:
-                    holder = next(each for each in self.members if column in each.sources)
-                    raise ValueError(
-                        f"{member.file.name} lacks the column {shown(self.names[column])}, which "
-                        f"{holder.file.name} has. Leave the column out with --ignore, or choose "
-                        "the files with a glob."
-                    )
+        for file in self.files:
+            for column in sorted(set(columns) - file.sources.keys()):
+                holder = next(each for each in self.files if column in each.sources)
+                raise ValueError(
+                    f"{file.name} lacks the column {shown(self.names[column])}, which "
+                    f"{holder.name} has. Leave the column out with --ignore, or choose the files "
+                    "with a glob."
+                )
 
-    def require_named_start(self, given: Collection[int]) -> None:
+    def require_named_start(self, given: Collection[int | None]) -> None:
         """Below a header that is one name short, an option must say which column has none."""
-        for member in self.members:
-            file = member.file
-            if file.may_start_unnamed and all(member.sources.get(i) != 0 for i in given):
+        for file in self.files:
+            if file.may_start_unnamed and all(
+                file.sources[i] != 0 for i in file.sources.keys() & given
+            ):
                 raise ValueError(
                     f"{file.name} has {len(file.names)} columns, but its header has one name "
                     "fewer. Add that name or, if the first column is the one without, pass "
                     "--ignore 0 or --label 0."
                 )
 
-    def sample(self) -> tuple[Batch, Member]:
-        """The first rows of all columns, and the file that they come from."""
-        columns = range(len(self.names))
-        for member in self.members:
-            size = member.file.batch_size // _SAMPLES_PER_BATCH
-            present = [column for column in columns if column in member.sources]
-            for span in member.file.spans():
-                for batch in filter(len, member.read(span, present, size)):
-                    absent = dict.fromkeys(columns, pa.nulls(len(batch)))
-                    return replace(batch, columns={**absent, **batch.columns}), member
-        empty = dict.fromkeys(columns, pa.nulls(0))
-        return Batch(Span(self.first, 0, 0), empty, 0, []), self.members[0]
+    def batches(self, columns: Collection[int]) -> Iterator[Batch]:
+        for file in self.files:
+            yield from file.read(Span(), columns)
+
+    def sample(self) -> Batch:
+        """The first rows. Columns that their file lacks are null."""
+        reads = (file.read(Span(), file.sources, file.batch_size // 16) for file in self.files)
+        found = (batch for batches in reads for batch in batches if len(batch))
+        batch = next(found, Batch(self.first, {}, 0, []))
+        absent = dict.fromkeys(range(len(self.names)), pa.nulls(len(batch)))
+        return replace(batch, columns={**absent, **batch.columns})
+
+    def day_first(self, column: int, otherwise: bool | None = None) -> bool | None:
+        """The order that a column's dates, such as 31/01/2024, show; None if they show both."""
+        texts = (batch.columns[column].cast(pa.string()) for batch in self.batches([column]))
+        orders = {order for each in texts for order in dates.orders(each)}
+        return orders.pop() if len(orders) == 1 else None if orders else otherwise
 
     def type_of(self, column: int) -> Any:
         """An Arrow type that holds the column's values in every file."""
-        types = [
-            pa.string() if member.is_as_typed(column) else member.file.type_of(at)
-            for member in self.members
-            if isinstance(at := member.sources[column], int)
-        ]
-        try:
-            schemas = [pa.schema({"": each}) for each in types or [pa.string()]]
-            common = pa.unify_schemas(schemas, promote_options="permissive").types[0]
-        except (pa.ArrowInvalid, pa.ArrowTypeError):
-            return pa.string()
-        # Arrow would put 64-bit integers and decimals in a float, and uint64 in an int64.
-        is_lossy = any(
-            (each in (pa.int64(), pa.uint64()) or pa.types.is_decimal(each))
-            and each != common
-            and not pa.types.is_decimal(common)
-            for each in types
-        )
-        return pa.string() if is_lossy else common
+        types = {file.type_of(column) for file in self.files} - {pa.null()}
+        return types.pop() if len(types) == 1 else pa.string()
 
-    def _join(self, file: DataFile) -> Member:
+    def _join(self, file: DataFile) -> None:
         is_positional = not (file.has_header and self.first.has_header)
-        if isinstance(file, LibsvmFile) != self.is_sparse or (
+        if isinstance(file, libsvm.LibsvmFile) != self.is_sparse or (
             is_positional and len(file.names) != len(self.first.names)
         ):
             raise ValueError(
@@ -195,7 +156,8 @@ class FileSet:
         given |= {k: v for k, v in file.location.folder_values.items() if k not in given}
         exact = {name: i for i, name in enumerate(self.names)}
         unclaimed = [name for name in self.names if name not in given]
-        finder, sources = _Finder(unclaimed), {}
+        finder = _Finder(unclaimed)
+        sources: dict[int, int | str] = {}
         for name, source in given.items():
             near = None if name in exact else finder.find(name)
             if near is not None and exact[unclaimed[near]] not in sources:
@@ -204,7 +166,7 @@ class FileSet:
                 exact[name] = len(self.names)
                 self.names.append(name)
             sources[exact[name]] = source
-        return Member(file, sources)
+        file.sources = sources
 
 
 def abridged(names: Sequence[object], most: int) -> str:
@@ -223,29 +185,30 @@ class _Finder:
             self._near[key] = None if key in self._near else i
 
     def find(self, name: str) -> int | None:
+        """The column of this name, or else the only one that differs in case or padding."""
         return self._exact[name] if name in self._exact else self._near.get(name_key(name))
 
 
 def _open(location: Location, options: ReadOptions, expected: Collection[str]) -> DataFile:
-    if isinstance(location, DeltaLocation):
-        return DeltaFile(location, replace(options, encoding="utf-8"))
+    if location.is_delta:
+        from distmargin.files.formats.delta import DeltaTable
+
+        return DeltaTable(location, options)
     kind = options.format
-    if kind is None and location.head().startswith(parquet.MAGIC):
-        kind = "parquet"
-    if kind is None:
-        with location.open(options.encoding) as stream:
-            head = stream.read(2**16)
-        if head.startswith(parquet.MAGIC):
-            kind = "parquet"
-        elif options.skip_lines is None and _ARFF.match(head):
-            raise ValueError(
-                f"{location.name} is ARFF, whose declarations are not read. Save it as CSV, or "
-                "pass --no-header and --skip-lines with the number of its @data line."
-            )
-        elif looks_like_libsvm(head):
-            kind = "libsvm"
-    if kind == "parquet":
-        return parquet.ParquetFile(location, replace(options, encoding="utf-8"))
-    if kind == "libsvm":
-        return LibsvmFile(location, options)
+    # Many a "data.parquet.gz" is plain Parquet, named after the codec inside it.
+    if kind != "csv" and location.head().startswith(parquet.MAGIC):
+        return parquet.ParquetFile(replace(location, compression=None), options)
+    with location.open(options.encoding) as stream:
+        head = stream.read(2**16).removeprefix(codecs.BOM_UTF8)
+    if kind == "parquet" or (kind is None and head.startswith(parquet.MAGIC)):
+        return parquet.ParquetFile(location, options)
+    if kind == "jsonl" or (kind is None and jsonl.SIGN.search(head)):
+        return jsonl.JsonLinesFile(location, options)
+    if kind == "libsvm" or (kind is None and libsvm.looks_like_libsvm(head)):
+        return libsvm.LibsvmFile(location, options, head)
+    if kind is None and options.skip_lines is None and _ARFF.match(head):
+        raise ValueError(
+            f"{location.name} is ARFF, whose declarations are not read. Save it as CSV, or pass "
+            "--no-header and --skip-lines with the number of its @data line."
+        )
     return DelimitedFile(location, options, expected)

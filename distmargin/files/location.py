@@ -1,14 +1,15 @@
 """Finding the files that a path, folder, glob or URL stands for, and opening them."""
 
 import contextlib
-import hashlib
 import io
 import lzma
 import posixpath
+import re
 import zipfile
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+from itertools import product
 from typing import IO, Any
 from urllib.parse import unquote
 
@@ -18,6 +19,13 @@ from dask.utils import natural_sort_key
 from fsspec.implementations.local import LocalFileSystem
 
 ARROW_CODECS = {".zst": "zstd", ".lz4": "lz4"}  # fsspec would need further packages for these
+_DAMAGED = (EOFError, OSError, lzma.LZMAError, pa.ArrowInvalid, zipfile.BadZipFile, zlib.error)
+# Tables whose folders keep replaced rows, by what only they hold.
+_TABLES = {
+    "Delta": "_delta_log/",
+    "Hudi": r"\.hoodie/",
+    "Iceberg": r"metadata/[^/]*\.metadata\.json",
+}
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
@@ -27,32 +35,16 @@ class Location:
     path: str
     name: str  # as messages show it
     size: int | None
+    compression: str | None = None
     folder_values: dict[str, str] = field(default_factory=dict)  # from folders named key=value
-    is_stored_plain: bool = False
-
-    @property
-    def compression(self) -> str | None:
-        return None if self.is_stored_plain else compression_of(self.path)
-
-    def named(self, path: str) -> str:
-        """Another path of this file's store, as messages show it."""
-        return _name(self.filesystem, path)
-
-    def as_stored(self) -> "Location":
-        """The same file, with no regard to its extension."""
-        return replace(self, is_stored_plain=True)
+    is_delta: bool = False
+    chosen: frozenset[str] | None = None  # the names of a table's files, unless it was given whole
+    partition: dict[str, str] = field(default_factory=dict)  # which those files share
 
     def head(self) -> bytes:
         """The first bytes as they are stored."""
         with self.filesystem.open(self.path, "rb", block_size=2**16) as stream:
             return bytes(stream.read(2**16))
-
-    def fingerprint(self) -> str | None:
-        """Equal on two machines if they see the same file here. None if it is out of reach."""
-        try:
-            return f"{self.filesystem.size(self.path)} {hashlib.sha256(self.head()).hexdigest()}"
-        except OSError:
-            return None
 
     @contextlib.contextmanager
     def open(self, encoding: str = "utf-8") -> Iterator[IO[bytes]]:
@@ -70,14 +62,7 @@ class Location:
                 raise ValueError(
                     f"{self.name} is not {encoding} text ({error}). Give another --encoding."
                 ) from error
-            except (
-                EOFError,
-                OSError,
-                lzma.LZMAError,
-                pa.ArrowInvalid,
-                zipfile.BadZipFile,
-                zlib.error,
-            ) as error:
+            except _DAMAGED as error:
                 raise ValueError(
                     f"{self.name} cannot be read ({error}). If it is damaged, or is not what its "
                     "extension says, copy or save it again."
@@ -104,39 +89,86 @@ def compression_of(path: str) -> str | None:
 
 
 def find(pattern: str) -> list[Location]:
-    """The files in natural order, so that part-2 comes before part-10."""
+    """The files and Delta tables in natural order, so that part-2 comes before part-10."""
     filesystem, path = fsspec.core.url_to_fs(pattern)
     is_local = isinstance(filesystem, LocalFileSystem)
     # A name such as "data [1].csv" is taken literally if it exists.
     if filesystem.isfile(path) and not (is_local and filesystem.isdir(path)):
-        return [Location(filesystem, path, pattern, filesystem.size(path))]
+        return [Location(filesystem, path, pattern, filesystem.size(path), compression_of(path))]
     if filesystem.isdir(path):
-        root, matches = path.rstrip("/") + "/", {path: {"type": "directory"}}
+        root, matches = path.rstrip("/") + "/", {path.rstrip("/"): {"type": "directory"}}
+    elif wild := re.search(r"[*?[]", path):
+        root, matches = (
+            path[: path.rfind("/", 0, wild.start()) + 1],
+            filesystem.glob(path, detail=True),
+        )
+    elif filesystem.exists(path):
+        raise ValueError(f"{pattern} is a pipe or a device. Save its content to a file.")
     else:
-        wild = min((path.index(mark) for mark in "*?[" if mark in path), default=None)
-        if wild is None and filesystem.exists(path):
-            raise ValueError(f"{pattern} is a pipe or a device. Save its content to a file.")
-        if wild is None:
-            raise ValueError(f"{pattern} does not exist. Give a file, folder, glob or URL.")
-        root, matches = path[: path.rfind("/", 0, wild) + 1], filesystem.glob(path, detail=True)
+        raise ValueError(f"{pattern} does not exist. Give a file, folder, glob or URL.")
     entries: dict[str, Any] = {}
     for match, entry in matches.items():
         is_folder = entry["type"] == "directory"
         entries |= filesystem.find(match, detail=True) if is_folder else {match: entry}
-    found = [
+    sizes = {
+        each: filesystem.size(each) if entry.get("islink") else entry.get("size")
+        for each, entry in entries.items()
+        if not _hidden(each.removeprefix(root))
+    }
+    above = _marks_above(filesystem, matches) if any(".parquet" in each for each in sizes) else []
+    tables: dict[str, dict[str, Any]] = {}
+    for table in _delta_tables(filesystem, [*entries, *above]):
+        is_whole = any(f"{table}/".startswith(f"{match}/") for match in matches)
+        inside = [each for each in sizes if each.startswith(f"{table}/")]
+        if inside or (is_whole and not _hidden(f"{table}/".removeprefix(root))):
+            sizes[table] = sum(sizes.pop(each) or 0 for each in inside)
+            tables[table] = {"is_delta": True}
+            if not is_whole:
+                tables[table] |= _choice([each.removeprefix(table) for each in inside])
+    if not sizes:
+        raise ValueError(f"{pattern} holds or matches no files. Check the path.")
+    return [
         Location(
             filesystem,
             each,
             _name(filesystem, each),
-            filesystem.size(each) if entries[each].get("islink") else entries[each].get("size"),
-            _folder_values(each.removeprefix(root)),
+            sizes[each],
+            compression_of(each),
+            _folder_values((each + "/" * (each in tables))[len(root) :]),
+            **tables.get(each, {}),
         )
-        for each in sorted(entries, key=natural_sort_key)
-        if not _hidden(each.removeprefix(root))
+        for each in sorted(sizes, key=natural_sort_key)
     ]
-    if not found:
-        raise ValueError(f"{pattern} holds or matches no files. Check the path.")
-    return found
+
+
+def _marks_above(filesystem: Any, paths: Iterable[str]) -> Iterator[str]:
+    """What shows the paths to lie inside a table, as far as one has the right to look."""
+    folders = {path[: slash.start()] for path in paths for slash in re.finditer(r"(?<=.)/", path)}
+    for folder, mark in product(folders, ("_delta_log", ".hoodie", "metadata")):
+        with contextlib.suppress(Exception):  # each store refuses in its own way
+            if filesystem.isdir(inner := f"{folder}/{mark}"):
+                yield f"{inner}/"
+                yield from filesystem.ls(inner, detail=False) if mark == "metadata" else ()
+
+
+def _delta_tables(filesystem: Any, paths: Collection[str]) -> list[str]:
+    roots = {
+        found[1]: kind
+        for kind, mark in reversed(_TABLES.items())  # a Delta table may have the others' too
+        for found in filter(None, map(re.compile(f"(.*)/{mark}").match, paths))
+    }
+    for root, kind in roots.items():
+        if kind != "Delta":
+            raise ValueError(
+                f"{_name(filesystem, root)} is in the {kind} table format, whose files also hold "
+                "replaced rows. Write its current rows to Parquet, and give that folder."
+            )
+    return sorted(roots)
+
+
+def _choice(files: Collection[str]) -> dict[str, Any]:
+    partition = _folder_values(posixpath.commonpath(list(map(posixpath.dirname, files))) + "/")
+    return {"chosen": frozenset(map(posixpath.basename, files)), "partition": partition}
 
 
 def _name(filesystem: Any, path: str) -> str:

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from distmargin.files import cells
-from distmargin.files.base import Batch, DataFile, shown
 from distmargin.files.conversion import Column
-from distmargin.files.fileset import FileSet, Member, abridged
+from distmargin.files.fileset import FileSet, abridged
+from distmargin.files.formats.base import Batch, DataFile, shown
 from distmargin.files.signature import Signature
-from distmargin.files.tally import ColumnTally
+from distmargin.files.survey import Tally
 
 
 @dataclass(frozen=True)
@@ -31,8 +31,12 @@ class Matcher:
     needs_label: bool
 
     def match(self) -> Match:
-        fileset, names, origin = self.fileset, self.signature.names, self.signature.origin
-        for file in (member.file for member in fileset.members):
+        fileset, origin, names = (
+            self.fileset,
+            self.signature.origin,
+            self.signature.schema.given_names,
+        )
+        for file in fileset.files:
             # Names such as 2023 and 2024 pass for a row.
             if names and not file.has_header and set(names) <= set(file.first_row):
                 self._refuse_first_row(file)
@@ -41,9 +45,9 @@ class Matcher:
         if names and fileset.first.has_header and origin.has_header:
             return self._by_name(names)
         match = self._by_position()
-        for member in fileset.members:
-            if member.file.has_header and member.file.first_row:
-                self._check_header(member, match)
+        for file in fileset.files:
+            if file.has_header and file.first_row:
+                self._check_header(file, match)
         return match
 
     def _spare(self, width: int | None = None) -> set[int]:
@@ -80,16 +84,16 @@ class Matcher:
             return found[0]
         raise ValueError(
             f"{fileset.name} ({fileset.first.summary}) has {fileset.n_used} columns, and it is not "
-            f"clear which are the model's {self.signature.n_features:,} features: without names on "
-            "both sides they match by position. Give the others, with --label for the label and "
-            "--ignore for the rest."
+            f"clear which are the model's {self.signature.schema.n_features:,} features: without "
+            "names on both sides they match by position. Give the others, with --label for the "
+            "label and --ignore for the rest."
         )
 
     def _arrangements(self, ids: Collection[str]) -> Iterator[Match]:
         """The training file's columns in their order, less some that are not features."""
-        fileset, signature, origin = self.fileset, self.signature, self.signature.origin
-        features: list[Any] = list(signature.names or range(signature.n_features))
-        columns = origin.columns if signature.names and origin.columns else features
+        fileset, schema, origin = self.fileset, self.signature.schema, self.signature.origin
+        features: list[Any] = list(schema.given_names or range(schema.n_features))
+        columns = origin.columns if schema.given_names and origin.columns else features
         needed = set(features)
         others = [name for name in columns if name not in needed and name != origin.label]
         labels: list[list[Any]] = [[]]
@@ -118,10 +122,9 @@ class Matcher:
         is_varied = match.label is not None and len(self._labels(match.label)) > 1
         if is_varied and not self._share_of_classes(match):
             return False
-        batch, member = self._sample
         for feature, position in enumerate(match.features):
-            if self.signature.kind_of(feature) in ("number", "code"):
-                tally = ColumnTally.of(Column(position, "", "number"), batch, member)
+            if self.signature.feature(feature).kind in ("number", "code"):
+                tally = Tally.of(Column(position, "", "number"), self._sample)
                 if tally.texts and not (tally.n_numbers or any(map(cells.is_boolean, tally.texts))):
                     return False
         return True
@@ -129,31 +132,30 @@ class Matcher:
     def _share_of_classes(self, match: Match) -> float:
         """Among the different values in the label's column; 1 if there are none."""
         labels = [] if match.label is None else self._labels(match.label)
-        classes = set(self.signature.classes.tolist())
+        classes = set(self.signature.schema.classes.tolist())
         known = [not classes.isdisjoint(readings) for readings in labels]
         return float(np.mean(known)) if known else 1.0
 
     def _labels(self, position: int) -> list[tuple[Any, ...]]:
         """Each different value of a column as text, as a number and as a boolean."""
-        options, classes = self.fileset.options.for_label(), self.signature.label(0, "").known
-        texts = cells.words(self._sample[0].columns[position], options, True, classes).dictionary
+        texts = self.signature.label(position).words(self._sample).dictionary
+        options = self.fileset.options.for_label()
         numbers = cells.exact_numbers(texts, cells.numbers(texts, options)[0], options)
         return list(zip(texts.tolist(), numbers, cells.booleans(texts.tolist()), strict=True))
 
     @functools.cached_property
-    def _sample(self) -> tuple[Batch, Member]:
+    def _sample(self) -> Batch:
         return self.fileset.sample()
 
-    def _check_header(self, member: Member, match: Match) -> None:
+    def _check_header(self, file: DataFile, match: Match) -> None:
         """A row may go unpredicted only if the model could not have read it."""
-        signature, options = self.signature, self.fileset.options
-        are_all_text = all(signature.kind_of(i) == "text" for i in range(signature.n_features))
-        for feature, position in enumerate(match.features):
-            if isinstance(source := member.sources.get(position), int):
-                name = member.file.first_row[source]
-                is_known = name in signature.feature(feature, position, name).known
-                if are_all_text or is_known or cells.is_missing(name, options):
-                    self._refuse_first_row(member.file)
+        columns = [self.signature.feature(i, at) for i, at in enumerate(match.features)]
+        are_all_text = all(column.kind == "text" for column in columns)
+        for column in columns:
+            if isinstance(source := file.sources.get(column.position), int):
+                name = file.first_row[source]
+                if are_all_text or name in column.codes or cells.is_missing(name, file.options):
+                    self._refuse_first_row(file)
 
     def _refuse_first_row(self, file: DataFile) -> None:
         if self.fileset.options.header is None:

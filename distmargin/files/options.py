@@ -3,6 +3,8 @@
 import re
 from dataclasses import dataclass, replace
 
+NO_QUOTE = "\x1e"  # a control character, which stands for --quote none
+
 
 @dataclass(frozen=True)
 class ReadOptions:

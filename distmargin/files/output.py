@@ -21,6 +21,8 @@ STANDARD_OUTPUT = "-"
 
 # A spreadsheet runs a cell that starts in this way, unless it is a number or the sign alone.
 _FORMULA = r"^(\s*[=@]|\s*[+-][\s\S]|[\t\r])"
+# It may also split a file at the wrong separator, and then takes no notice of our quotes.
+_INNER_FORMULA = r"""([;\t\r\n{}])([ "]*[=@+-])"""
 _NUMBER = r"^[+-][.,]?\d[\d.,]*([eE][+-]?\d+)?$"
 
 
@@ -29,13 +31,10 @@ def identity(path: str) -> str:
     return _identity(*fsspec.core.url_to_fs(path))
 
 
-def identities(patterns: Iterable[str]) -> set[str]:
+def identities(*patterns: str | None) -> set[str]:
     """Those of all the files that these arguments stand for."""
-    return {
-        _identity(location.filesystem, location.path)
-        for pattern in patterns
-        for location in find(pattern)
-    }
+    found = (each for pattern in filter(None, patterns) for each in find(pattern))
+    return {_identity(each.filesystem, each.path) for each in found}
 
 
 def _identity(filesystem: Any, path: str) -> str:
@@ -102,15 +101,17 @@ def _text_writer(stream: IO[bytes], schema: Any, separator: str) -> Callable[[An
         csv.writer(SimpleNamespace(write=lines.append), delimiter=separator).writerows(rows)
         stream.write("".join(f"{line[:-2]}\n" for line in lines).encode())
 
-    write([_as_text(pa.array(schema.names))])
-    return lambda table: write(zip(*map(_as_text, table.columns), strict=True))
+    write([_as_text(pa.array(schema.names), separator)])
+    return lambda table: write(zip(*(_as_text(c, separator) for c in table.columns), strict=True))
 
 
-def _as_text(column: Any) -> list[str | None]:
+def _as_text(column: Any, separator: str) -> list[str | None]:
     text = column.cast(pa.string())
     if not (pa.types.is_integer(column.type) or pa.types.is_floating(column.type)):
         is_formula = pc.and_not(
             pc.match_substring_regex(text, _FORMULA), pc.match_substring_regex(text, _NUMBER)
         )
+        inner = _INNER_FORMULA.format("" if separator == "," else ",")
+        text = pc.replace_substring_regex(text, inner, r"\1'\2")
         text = pc.if_else(is_formula, pc.binary_join_element_wise("'", text, ""), text)
     return list(text.to_pylist())

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 from typing import Any
 
@@ -11,10 +11,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from distmargin.files.base import Batch, PlacedError, shown
-from distmargin.files.conversion import Column, as_series, convert, encode, unlabelled
-from distmargin.files.fileset import FileSet, Member
-from distmargin.files.libsvm import fitted_to
+from distmargin.files import cells, dates
+from distmargin.files.conversion import Column, as_series
+from distmargin.files.fileset import FileSet
+from distmargin.files.formats.base import Batch, Span, shown
+from distmargin.files.formats.libsvm import fitted_to
 from distmargin.files.matching import Matcher
 from distmargin.files.options import ReadOptions
 from distmargin.files.signature import Signature
@@ -45,12 +46,24 @@ class ScoringData:
         ignored: Sequence[str] = (),
         keep: Sequence[str] = (),
     ) -> None:
-        self._signature, origin = signature, signature.origin
-        expected = [*(signature.names or ()), *filter(None, [label, origin.label]), *keep, *ignored]
-        self.fileset = fileset = FileSet(pattern, origin.applied_to(options), expected)
+        self._schema, self._origin = schema, origin = signature.schema, signature.origin
+        expected = [
+            *(schema.given_names or ()),
+            *filter(None, [label, origin.label]),
+            *keep,
+            *ignored,
+        ]
+        # What was missing in training is missing in every later file.
+        options = replace(
+            options,
+            missing=(*schema.missing, *options.missing),
+            not_missing=(*origin.not_missing, *options.not_missing),
+        )
+        self.fileset = fileset = FileSet(pattern, options, expected)
+        self._is_ordered: set[int] = set()  # the date columns whose order has been looked for
         self._unseen: Counter[str] = Counter()
         self._examples: dict[str, object] = {}
-        self._n_blank = self._n_kept_blank = self._n_unlabelled = self._n_beyond = 0
+        self._counts: Counter[str] = Counter()  # by what the user should hear of them
         self.unknown_label: str | None = None  # the first that the model never saw
 
         given = None if label is None else fileset.column(label, "--label")
@@ -83,90 +96,77 @@ class ScoringData:
         return [pa.field(self.fileset.names[i], self.fileset.type_of(i)) for i in self._kept]
 
     def __iter__(self) -> Iterator[ScoringBatch]:
-        step = max(1, _BATCH_SCORES // len(self._signature.classes))
-        for member, batch, share in self._batches():
-            rows = self._convert(self._wanted(batch, member), member)
-            for start in range(0, len(rows), step):
-                part = slice(start, start + step)
-                labels = None if rows.labels is None else rows.labels[part]
-                kept = [each[part] for each in rows.kept]
-                yield ScoringBatch(rows.features[part], labels, kept, share)
-
-    def _batches(self) -> Iterator[tuple[Member, Batch, float | None]]:
-        members = self.fileset.members
-        for number, member in enumerate(members):
-            for span in member.file.spans():
-                for batch in member.read(span, self._columns):
-                    within = span.stop and batch.span.stop and batch.span.stop / span.stop
-                    yield member, batch, within and (number + within) / len(members)
+        step, files = max(1, _BATCH_SCORES // len(self._schema.classes)), self.fileset.files
+        for number, file in enumerate(files):
+            for batch in map(self._wanted, file.read(Span(), self._columns)):
+                share = (
+                    (number + batch.origin / file.length) / len(files) if file.can_seek else None
+                )
+                features = self._matrix(batch) if self.fileset.is_sparse else self._frame(batch)
+                labels = self._label and self._labels(self._label, batch)
+                kept = [self._kept_cells(batch, column) for column in self._kept]
+                for part in (slice(i, i + step) for i in range(0, len(batch), step)):
+                    some = None if labels is None else labels[part]
+                    yield ScoringBatch(features[part], some, [each[part] for each in kept], share)
 
     def notes(self) -> Iterator[str]:
         """What the user should know of the rows read so far."""
         name = self.fileset.name
-        if self._n_blank:
-            yield f"{name}: rows without any value were passed over ({self._n_blank:,})."
-        if self._n_kept_blank:
-            yield f"{name}: rows without any value were predicted too ({self._n_kept_blank:,})."
-        if self._n_unlabelled:
-            yield f"{name}: rows without a label were left out ({self._n_unlabelled:,})."
-        if self._n_beyond:
-            yield (
-                f"{name}: values of features that training never saw were left out "
-                f"({self._n_beyond:,})."
-            )
+        for event, total in (+self._counts).items():
+            yield f"{name}: {event} ({total:,})."
         for column, total in self._unseen.items():
             yield (
                 f"{name}: categories that training never saw count as missing in column "
                 f"{shown(column)}, such as {shown(self._examples[column])} ({total:,} in all)."
             )
 
-    def _wanted(self, batch: Batch, member: Member) -> Batch:
-        if batch.is_blank is not None:
+    def _wanted(self, batch: Batch) -> Batch:
+        if n_blank := int(np.sum(batch.is_blank)):
             # A blank row is data, unless it lacks a label or an id that the other rows all have.
-            features = {member.sources[column.position] for column in self._features}
-            n_blank = int(batch.is_blank.sum())
-            if self._label or member.file.always_filled - features:
-                self._n_blank += n_blank
+            features = {batch.file.sources[column.position] for column in self._features}
+            if self._label or not features.issuperset(batch.file.always_filled):
+                self._counts["rows without any value were passed over"] += n_blank
                 batch = batch.without(batch.is_blank)
             else:
-                self._n_kept_blank += n_blank
+                self._counts["rows without any value were predicted too"] += n_blank
         if self._label:
-            lost = unlabelled(self._label, batch, member)
-            self._n_unlabelled += int(lost.sum())
+            lost = self._label.unlabelled(batch)
+            self._counts["rows without a label were left out"] += int(lost.sum())
             batch = batch.without(lost)
         return batch
 
-    def _convert(self, batch: Batch, member: Member) -> ScoringBatch:
-        if self.fileset.is_sparse:
-            features = self._matrix(batch)
-        else:
-            names = self._signature.names or range(len(self._features))
-            series = [self._feature(i, batch, member) for i in range(len(names))]
-            features = pd.DataFrame(dict(zip(names, series, strict=True)), copy=False)
-        kept = [
-            pc.utf8_trim_whitespace(batch.columns[i]) if member.is_as_typed(i) else batch.columns[i]
-            for i in self._kept
-        ]
-        return ScoringBatch(
-            features, self._label and self._labels(self._label, batch, member), kept
+    def _kept_cells(self, batch: Batch, column: int) -> Any:
+        kept = batch.columns[column]
+        is_padded = batch.file.is_as_typed(column) and cells.is_string(kept.type)
+        return pc.utf8_trim_whitespace(kept) if is_padded else kept
+
+    def _frame(self, batch: Batch) -> Any:
+        names = self._schema.given_names or range(len(self._features))
+        return pd.DataFrame(
+            {name: self._feature(i, batch) for i, name in enumerate(names)}, copy=False
         )
 
-    def _feature(self, feature: int, batch: Batch, member: Member) -> Any:
+    def _feature(self, feature: int, batch: Batch) -> Any:
         column = self._features[feature]
-        if not column.known:
-            return as_series([convert(column, batch, member)])
-        categories = self._signature.categories[feature]
-        codes, unseen = encode(column, categories, batch, member)
+        is_open = column.kind == "date" and feature not in self._is_ordered
+        if is_open and dates.has_order(column.cells(batch).cast(pa.string())):
+            self._is_ordered.add(feature)
+            trained = self._origin.day_first.get(self._schema.display_names()[feature])
+            order = self.fileset.day_first(column.position, trained)
+            column = self._features[feature] = replace(column, day_first=order)
+        if not column.codes:
+            return as_series(column.values(batch))
+        codes, unseen = column.encode(batch)
         if unseen.size:
             self._unseen[column.name] += unseen.size
-            self._examples.setdefault(column.name, _as_written(column, batch, unseen[0]))
-        return pd.Categorical.from_codes(codes, pd.Index(categories.tolist(), object))
+            self._examples.setdefault(column.name, column.as_written(batch, unseen[0]))
+        return pd.Categorical.from_codes(codes, pd.Index(list(column.codes), object))
 
-    def _labels(self, label: Column, batch: Batch, member: Member) -> Any:
-        classes = self._signature.classes
-        codes, unseen = encode(label, classes, batch, member)
+    def _labels(self, label: Column, batch: Batch) -> Any:
+        classes = self._schema.classes
+        codes, unseen = label.encode(batch)
         if unseen.size and self.unknown_label is None:
-            self.unknown_label = _as_written(label, batch, unseen[0])
+            self.unknown_label = label.as_written(batch, unseen[0])
         # All unknown labels count alike, so one value of the classes' type stands for them.
         known = classes.tolist()
         others = map(str, count()) if label.kind == "text" else count()
@@ -175,14 +175,14 @@ class ScoringData:
 
     def _settle_first_index(self) -> int:
         """LIBSVM text counts from 1, but scikit-learn writes it from 0, and no file says which."""
-        given, trained = self.fileset.options.first_index, self._signature.origin.first_index
+        given, trained = self.fileset.options.first_index, self._origin.first_index
         if given is not None or trained == 1:
             return 1 if given is None else given
-        for _, batch, _ in self._batches():
+        for batch in self.fileset.batches([]):
             indices = batch.matrix.indices
             if (indices == 0).any():
                 return 0 if trained == 0 else 1
-            if trained is None and (indices >= self._signature.n_features).any():
+            if trained is None and (indices >= self._schema.n_features).any():
                 return 1
         raise ValueError(
             f"{self.fileset.name} has no index 0, but may be numbered from 0 all the same"
@@ -197,11 +197,9 @@ class ScoringData:
                 "indices were taken to start at 1, but here is a 0. Pass --first-index 0 if that "
                 "is the model's first feature, or --first-index 1 to leave it out."
             )
-            raise PlacedError(batch.place(int(row)), problem)
-        fitted = fitted_to(matrix, first, self._signature.n_features)
-        self._n_beyond += matrix.nnz - fitted.nnz
+            raise batch.error(row, problem)
+        fitted = fitted_to(matrix, first, self._schema.n_features)
+        self._counts["values of features that training never saw were left out"] += (
+            matrix.nnz - fitted.nnz
+        )
         return fitted
-
-
-def _as_written(column: Column, batch: Batch, row: int) -> str:
-    return str(batch.columns[column.position][row].as_py()).strip()

@@ -1,16 +1,15 @@
 """What a model expects of a file, and the part of that which `train` adds to the model file."""
 
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.estimators.access import accept_days, mark_missing, save_annotated, schema_of
+from distmargin.data.schema import Schema
+from distmargin.estimators.access import mark_missing, save_annotated, schema_of
 from distmargin.estimators.loading import load_annotated
 from distmargin.files.conversion import Column, Kind
-from distmargin.files.options import ReadOptions
 
 _KEY = "training_file"
 
@@ -23,70 +22,48 @@ class Origin:
     columns: list[str] = field(default_factory=list)  # all of them, in the file's order
     has_header: bool = True
     dates: list[str] = field(default_factory=list)
-    missing: list[str] = field(default_factory=list)
     not_missing: list[str] = field(default_factory=list)
     first_index: int | None = None
+    day_first: dict[str, bool] = field(default_factory=dict)  # where the dates settled it
 
     @classmethod
     def from_header(cls, header: dict[str, Any]) -> "Origin":
         if (saved := header.get(_KEY)) is None:
             return cls()
-        lists = ("columns", "dates", "missing", "not_missing")
         return cls(
             label=str(saved["label"]),
             has_header=bool(saved["has_header"]),
             first_index={None: None, 0: 0, 1: 1}[saved["first_index"]],
-            **{name: [str(each) for each in saved[name]] for name in lists},
-        )
-
-    def applied_to(self, options: ReadOptions) -> ReadOptions:
-        """What was missing in training is missing in every later file."""
-        return replace(
-            options,
-            missing=(*self.missing, *options.missing),
-            not_missing=(*self.not_missing, *options.not_missing),
+            day_first=dict(saved.get("day_first", ())),
+            **{name: list(map(str, saved[name])) for name in ("columns", "dates", "not_missing")},
         )
 
 
 @dataclass(frozen=True)
 class Signature:
-    n_features: int
-    names: tuple[str, ...] | None
-    categories: dict[int, Array]
-    classes: Array
-    allows_missing: bool
+    schema: Schema
     origin: Origin
-    dates: Collection[int] = ()  # the features that the model itself knows as dates
+    allows_missing: bool
 
     @classmethod
     def of(cls, model: Any, origin: Origin) -> "Signature":
-        schema = schema_of(model)
-        return cls(
-            schema.n_features,
-            schema.given_names,
-            schema.categories,
-            schema.classes,
-            allows_missing(model),
-            origin,
-            {feature for feature, kind in schema.times.items() if kind == "date"},
-        )
+        return cls(schema_of(model), origin, allows_missing(model))
 
-    def kind_of(self, feature: int) -> Kind:
-        if feature in self.categories:
-            return _kind_of(self.categories[feature])
-        was_date = self.names and self.names[feature] in self.origin.dates
-        return "date" if was_date or feature in self.dates else "number"
+    def feature(self, feature: int, position: int = 0, name: str = "") -> Column:
+        if self.schema.times.get(feature) == "date":
+            return Column(position, name, "date", np.empty(0))
+        if (known := self.schema.categories.get(feature)) is not None:
+            return Column(position, name, _kind_of(known), known)
+        return Column(position, name, "number", np.empty(0), not self.allows_missing)
 
-    def feature(self, feature: int, position: int, name: str) -> Column:
-        kind = self.kind_of(feature)
-        known = _known(self.categories.get(feature, np.empty(0)))
-        is_category = feature in self.categories
-        return Column(position, name, kind, known, not (self.allows_missing or is_category))
+    def label(self, position: int, name: str = "") -> Column:
+        classes = self.schema.classes
+        return Column(position, name, _kind_of(classes), classes, is_label=True)
 
-    def label(self, position: int, name: str) -> Column:
-        return Column(
-            position, name, _kind_of(self.classes), _known(self.classes, str), is_label=True
-        )
+    def name_of(self, feature: int) -> str | int:
+        """Features without names are numbered as the training file was."""
+        names = self.schema.given_names
+        return names[feature] if names else feature + (self.origin.first_index or 0)
 
 
 def allows_missing(model: Any) -> bool:
@@ -97,19 +74,14 @@ def _kind_of(values: Array) -> Kind:
     return "text" if values.dtype == object or not len(values) else "code"
 
 
-def _known(values: Array, kind: type = object) -> Collection[Any]:
-    return frozenset(each for each in values.tolist() if isinstance(each, kind))
+def save_model(model: Any, planned: Signature, path: str) -> None:
+    mark_missing(model, planned.schema.missing)
+    save_annotated(model, path, {_KEY: asdict(planned.origin)})
 
 
-def save_model(model: Any, origin: Origin, path: str) -> None:
-    mark_missing(model, origin.missing)
-    save_annotated(model, path, {_KEY: asdict(origin)})
-
-
-def load_model(path: str) -> tuple[Any, Origin]:
+def load_model(path: str) -> tuple[Any, Signature]:
     try:
         model, origin = load_annotated(path, Origin.from_header)
     except (FileNotFoundError, IsADirectoryError):
         raise ValueError(f"There is no model file at {path}. Check the path.") from None
-    accept_days(model)
-    return model, origin
+    return model, Signature.of(model, origin)

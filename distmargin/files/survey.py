@@ -1,106 +1,155 @@
 """The first pass over training files: it sees every cell, so that no late value can surprise."""
 
 import functools
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import dask
+import numpy as np
+import pyarrow as pa
 
-from distmargin.files.base import Batch, Span
-from distmargin.files.conversion import Column, Kind, check_type, unlabelled
-from distmargin.files.delimited import OpenQuoteError
-from distmargin.files.fileset import FileSet, Member
-from distmargin.files.tally import ColumnTally
+from distmargin.files import cells
+from distmargin.files.conversion import Column
+from distmargin.files.formats.base import Batch, DataFile, Span
+from distmargin.files.formats.delimited import QuoteError
 
+FEW_VALUES = 12
+
+_MOST_TEXTS = 100_000  # of one column; these tell its kind
 _BATCHES_PER_SPAN = 16
 _MOST_PASSES = 8  # each piece of a compressed file is reached by reading all before it
 _BATCHES_PER_WORKER = 4  # so that even a small file can be shared out evenly
 
 
-@dataclass(frozen=True)
-class Request:
-    """The columns to read, by their positions in the data set."""
+@dataclass
+class Tally:
+    """What a column holds, in counts that add up over batches and workers."""
 
-    names: dict[int, str]
-    label: int
-    as_text: frozenset[int]
+    n_missing: int = 0
+    n_missing_as_text: int = 0  # fewer, since among words "None" is a value
+    n_numbers: int = 0
+    n_dates: int = 0  # those stored as dates; dates that are written out count as text
+    n_texts: int = 0
+    n_undeclared: int = 0  # values that are not stored as strings in a typed file
+    total: float = 0.0  # of the numbers
+    last: float = np.nan
+    texts: Counter[str] = field(default_factory=Counter)
+    some_numbers: set[float] = field(default_factory=set)  # enough to tell few from many
 
-    def labelled(self, member: Member, span: Span, size: int) -> Iterator[tuple[Batch, int]]:
-        """Batches without blank or unlabelled rows, and how many were unlabelled."""
-        label = Column(self.label, self.names[self.label], "text", is_label=True)
-        for batch in member.read(span, list(self.names), size):
-            if batch.is_blank is not None:
-                batch = batch.without(batch.is_blank)
-            lost = unlabelled(label, batch, member)
-            yield batch.without(lost), int(lost.sum())
+    @classmethod
+    def of(cls, column: Column, batch: Batch) -> "Tally":
+        """In a column of the kind "text", numbers too are counted by their spelling."""
+        raw, tally = column.cells(batch), cls()
+        as_typed = batch.file.is_as_typed(column.position)
+        if column.kind == "text":
+            text = column.words(batch)
+            tally.n_missing = tally.n_missing_as_text = text.null_count
+        elif pa.types.is_temporal(raw.type):
+            n_present, n_null = len(raw) - raw.null_count, raw.null_count
+            counts = (0, n_present) if cells.is_calendar(raw.type) else (n_present, 0)
+            return cls(n_null, n_null, *counts, n_undeclared=n_present)
+        else:
+            values, text = cells.numbers(raw, column.options(batch))
+            present = values[~np.isnan(values)]
+            tally.n_numbers, tally.last = len(present), values[-1] if len(raw) else np.nan
+            tally.total = float(present[np.isfinite(present)].sum())
+            spread = present[:: 1 + len(present) // 512]
+            tally.some_numbers = set(np.unique(spread)[: FEW_VALUES + 1].tolist())
+            if len(present) < len(raw):
+                gaps = raw.filter(np.isnan(values) & cells.mask(text.is_null()))
+                marks = cells.words(gaps, column.options(batch), as_typed)
+                tally.n_missing, tally.n_missing_as_text = len(gaps), marks.null_count
+        if text.null_count < len(text):
+            spellings, counts = text.drop_null().value_counts().flatten()
+            for spelling, count in zip(spellings.tolist(), counts.tolist(), strict=True):
+                tally.texts[spelling] += count
+            tally.n_texts = tally.texts.total()
+        if as_typed or not cells.is_string(raw.type):
+            tally.n_undeclared = len(raw) - tally.n_missing
+        return tally
 
-
-@dataclass(frozen=True)
-class Stretch:
-    """Rows that are known to begin and end at these points of a file."""
-
-    start: int
-    stop: int | None
-    n_rows: int
+    def add(self, later: "Tally") -> None:
+        self.n_missing += later.n_missing
+        self.n_missing_as_text += later.n_missing_as_text
+        self.n_numbers += later.n_numbers
+        self.n_dates += later.n_dates
+        self.n_texts += later.n_texts
+        self.n_undeclared += later.n_undeclared
+        self.total += later.total
+        self.last = later.last
+        if len(self.texts) < _MOST_TEXTS:
+            self.texts.update(later.texts)
+        if len(self.some_numbers) <= FEW_VALUES:
+            self.some_numbers |= later.some_numbers
 
 
 @dataclass
-class FileSurvey:
-    tallies: dict[int, ColumnTally]
-    stretches: list[Stretch] = field(default_factory=list)
+class Survey:
+    tallies: dict[int, Tally] = field(default_factory=lambda: defaultdict(Tally))
+    batches: list[tuple[int, int]] = field(default_factory=list)  # each one's origin and rows
     n_unlabelled: int = 0
-    index_range: tuple[int, int] = (1, 0)  # the lowest and highest in LIBSVM text
+    indices: set[int] = field(default_factory=set)  # of LIBSVM text; the lowest and highest count
 
-    @property
-    def n_rows(self) -> int:
-        return sum(stretch.n_rows for stretch in self.stretches)
-
-    def add(self, later: "FileSurvey") -> None:
+    def add(self, later: "Survey") -> None:
         for position, tally in later.tallies.items():
-            self.tallies.setdefault(position, ColumnTally()).add(tally)
-        self.stretches += later.stretches
+            self.tallies[position].add(tally)
+        self.batches += later.batches
         self.n_unlabelled += later.n_unlabelled
-        (low, high), (other_low, other_high) = self.index_range, later.index_range
-        self.index_range = min(low, other_low), max(high, other_high)
+        self.indices |= later.indices
 
 
 @dataclass(frozen=True)
 class Piece:
     """One partition of the training data."""
 
-    member: Member
+    file: DataFile
     span: Span
     n_rows: int
 
 
+def labelled(
+    file: DataFile, span: Span, columns: Sequence[Column], size: int = 0
+) -> Iterator[tuple[Batch, int]]:
+    """Batches without blank or unlabelled rows, and how many were unlabelled. The label is last."""
+    for batch in file.read(span, [each.position for each in columns], size):
+        batch = batch.without(batch.is_blank)
+        lost = columns[-1].unlabelled(batch)
+        yield batch.without(lost), int(lost.sum())
+
+
 def survey(
-    fileset: FileSet, request: Request, n_workers: int, scheduler: Any
-) -> tuple[FileSurvey, list[Piece]]:
+    files: Sequence[DataFile], columns: Sequence[Column], n_workers: int, scheduler: Any
+) -> tuple[Survey, list[Piece]]:
     """Tally the columns on a Dask scheduler, and cut the files into even pieces."""
-    shares = _shares(fileset.members, n_workers)
-    plans = [_plan(member, share) for member, share in zip(fileset.members, shares, strict=True)]
+    sizes = np.array([file.location.size or 1 for file in files])
+    shares = np.rint(n_workers * sizes / sizes.sum()).clip(1).astype(int).tolist()
 
-    def tasks(member: Member, spans: Sequence[Span], size: int) -> list[Any]:
-        return [deferred(_survey_span, request, member, span, size) for span in spans]
+    def tasks(file: DataFile, share: int, may_cut: bool = True) -> list[Any]:
+        count = share * (1 + file.length // (share * file.batch_size * _BATCHES_PER_SPAN))
+        fair = 1 + file.length // (share * _BATCHES_PER_WORKER) if share > 1 else file.batch_size
+        cuts = {file.length * i // count for i in range(count if file.can_seek and may_cut else 1)}
+        spans = [Span(*ends) for ends in pairwise([*sorted(cuts), None])]
+        size = min(fair, file.batch_size)
+        return [deferred(_survey_span, file, span, columns, size) for span in spans]
 
-    wanted = [tasks(member, *plan) for member, plan in zip(fileset.members, plans, strict=True)]
-    results = dask.compute(*wanted, scheduler=scheduler)
-    total, pieces = FileSurvey({position: ColumnTally() for position in request.names}), []
-    for member, share, (spans, size), parts in zip(
-        fileset.members, shares, plans, results, strict=True
-    ):
-        if len(parts) > 1 and isinstance(_first_error(parts), OpenQuoteError):
+    results = dask.compute(*map(tasks, files, shares), scheduler=scheduler)
+    total, pieces = Survey(), []
+    for file, share, parts in zip(files, shares, results, strict=True):
+        n_spans, own = len(parts), Survey()
+        if n_spans > 1 and any(isinstance(part, QuoteError) for part in parts):
             # A cut may have fallen inside a cell of several lines. Only reading on can tell.
-            parts = dask.compute(*tasks(member, member.file.spans(), size), scheduler=scheduler)
-        if error := _first_error(parts):
-            raise error
-        before = len(total.stretches)
+            parts = dask.compute(*tasks(file, share, may_cut=False), scheduler=scheduler)
         for part in parts:
-            total.add(part)
-        stretches = total.stretches[before:]
-        for_memory = min(len(stretches) // (4 * _BATCHES_PER_SPAN), _MOST_PASSES * share)
-        pieces += _group(member, stretches, max(share, len(spans), for_memory))
+            if isinstance(part, ValueError):
+                raise part
+            own.add(part)
+        _refuse_total(file, own)
+        total.add(own)
+        for_memory = min(len(own.batches) // (4 * _BATCHES_PER_SPAN), _MOST_PASSES * share)
+        pieces += _cut(file, own.batches, max(share, n_spans, for_memory))
     return total, pieces
 
 
@@ -109,58 +158,45 @@ def deferred(function: Callable[..., Any], *arguments: Any) -> Any:
     return dask.delayed(functools.partial(function, *arguments), traverse=False)()
 
 
-def _shares(members: Sequence[Member], n_workers: int) -> list[int]:
-    """How many workers each file should keep busy."""
-    sizes = [member.file.location.size or 1 for member in members]
-    total = sum(sizes)
-    return [max(1, round(n_workers * size / total)) for size in sizes]
-
-
-def _plan(member: Member, share: int) -> tuple[list[Span], int]:
-    """A file's spans, and the size of its batches."""
-    file = member.file
-    start, stop = file.extent
-    length = (file.location.size or file.batch_size) if stop is None else stop - start
-    rounds = -(-length // (share * file.batch_size * _BATCHES_PER_SPAN))
-    fair = 1 + length // (share * _BATCHES_PER_WORKER) if share > 1 else file.batch_size
-    return file.spans(share * max(1, rounds)), min(file.batch_size, fair)
-
-
 def _survey_span(
-    request: Request, member: Member, span: Span, size: int
-) -> FileSurvey | ValueError:
+    file: DataFile, span: Span, columns: Sequence[Column], size: int
+) -> Survey | ValueError:
     """Errors are returned, because only the first in the file's order can be trusted."""
-    total = FileSurvey({})
+    total = Survey()
     try:
-        for batch, n_unlabelled in request.labelled(member, span, size):
-            part = FileSurvey(
-                {}, [Stretch(batch.span.start, batch.span.stop, len(batch))], n_unlabelled
-            )
-            for position, name in request.names.items() if len(batch) else ():
-                check_type(batch.columns[position].type, name, batch)
-                kind: Kind = "text" if position in request.as_text else "number"
-                column = Column(position, name, kind, is_label=position == request.label)
-                part.tallies[position] = ColumnTally.of(column, batch, member)
+        for batch, n_unlabelled in labelled(file, span, columns, size):
+            total.n_unlabelled += n_unlabelled
+            if len(batch):
+                tallies = {each.position: Tally.of(each, batch) for each in columns}
+                total.add(Survey(tallies, [(batch.origin, len(batch))]))
             if batch.matrix is not None and batch.matrix.nnz:
-                part.index_range = int(batch.matrix.indices.min()), int(batch.matrix.indices.max())
-            total.add(part)
+                total.indices |= {int(batch.matrix.indices.min()), int(batch.matrix.indices.max())}
     except ValueError as error:
         return error
     return total
 
 
-def _first_error(parts: Sequence[FileSurvey | ValueError]) -> ValueError | None:
-    return next((part for part in parts if isinstance(part, ValueError)), None)
+def _refuse_total(file: DataFile, found: Survey) -> None:
+    """Whatever a total is called, most of its numbers are the sums of those above."""
+    ends = [each for each in found.tallies.values() if not np.isnan(each.last)]
+    # A few small numbers may add up by chance.
+    telling = [each for each in ends if len(each.some_numbers) > 4 and each.last]
+    n_sums = sum(np.isclose(each.total - each.last, each.last, 1e-4, 0) for each in telling)
+    if 2 * n_sums > len(ends):
+        raise ValueError(
+            f"{file.name}: the last row is a total, since its numbers are the sums of those above. "
+            "Remove it or, if it is data, move it up."
+        )
 
 
-def _group(member: Member, stretches: Sequence[Stretch], count: int) -> list[Piece]:
-    total, passed = sum(stretch.n_rows for stretch in stretches), 0
-    groups: dict[int, list[Stretch]] = {}
-    for stretch in stretches:
-        if stretch.n_rows:
-            groups.setdefault((passed + stretch.n_rows // 2) * count // total, []).append(stretch)
-            passed += stretch.n_rows
-    return [
-        Piece(member, Span(member.file, run[0].start, run[-1].stop), sum(s.n_rows for s in run))
-        for run in groups.values()
-    ]
+def _cut(file: DataFile, batches: Sequence[tuple[int, int]], count: int) -> list[Piece]:
+    total, passed = sum(n_rows for _, n_rows in batches), 0
+    origins: dict[int, int] = {}
+    sizes: Counter[int] = Counter()
+    for origin, n_rows in batches:
+        piece = (passed + n_rows // 2) * count // total
+        origins.setdefault(piece, origin)
+        sizes[piece] += n_rows
+        passed += n_rows
+    spans = [Span(*ends) for ends in pairwise([*origins.values(), None])]
+    return [Piece(file, *each) for each in zip(spans, sizes.values(), strict=True)]

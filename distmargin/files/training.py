@@ -5,7 +5,7 @@ import operator
 import shlex
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
@@ -16,15 +16,14 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 from scipy import sparse
 
-from distmargin.files import cells, kinds
-from distmargin.files.base import shown
-from distmargin.files.conversion import Column, as_series, convert, narrowed
+from distmargin.data.schema import Schema
+from distmargin.files import cells, dates, kinds
+from distmargin.files.conversion import Column, Kind, as_series
 from distmargin.files.fileset import FileSet
-from distmargin.files.libsvm import fitted_to
-from distmargin.files.location import Location
+from distmargin.files.formats.base import DataFile, shown
+from distmargin.files.formats.libsvm import fitted_to
 from distmargin.files.signature import Origin, Signature
-from distmargin.files.survey import Piece, Request, deferred, survey
-from distmargin.files.tally import ColumnTally
+from distmargin.files.survey import Piece, Tally, deferred, labelled, survey
 
 _LABEL_NAMES = ("label", "class", "target", "y")
 _FILES_TO_PROBE = 8
@@ -50,12 +49,7 @@ class Roles:
         categorical: Sequence[str],
     ) -> "Roles":
         if fileset.is_sparse:
-            if (
-                weight
-                or ignored
-                or set(categorical) - {"label"}
-                or label not in (None, "label", "0")
-            ):
+            if weight or ignored or {label, *categorical} - {None, "label", "0"}:
                 raise ValueError(
                     f"{fileset.name} is LIBSVM text, which has a label and numbered features but "
                     "no columns. Leave out --label, --weight, --ignore and --categorical."
@@ -81,86 +75,63 @@ class TrainingData:
     """Surveys the files when it is made. `note` is told of whatever the user should check."""
 
     def __init__(self, fileset: FileSet, roles: Roles, client: Any, note: kinds.Note) -> None:
-        self.fileset, self._client = fileset, client
-        names, options = fileset.names, fileset.options
-        special = {roles.label, roles.weight, *roles.categorical}
+        self.fileset, self._client, self._note = fileset, client, note
+        names, special = fileset.names, {roles.label, roles.weight, *roles.categorical}
         self.left_out = sorted({*roles.ignored, *(fileset.row_names - special)})
-        used = {i: name for i, name in enumerate(names) if i not in self.left_out}
-        fileset.require(used)
-        fileset.require_named_start({i for i in (*special, *roles.ignored) if i is not None})
-        self._request = Request(used, roles.label, frozenset([roles.label, *roles.categorical]))
-        self.is_read_by_workers = client is not None and _is_within_reach(fileset, client)
-        self._survey, self._pieces = survey(
-            fileset,
-            self._request,
-            _count_readers(fileset, client),
+        others = [i for i in range(len(names)) if i not in (*self.left_out, roles.label)]
+        fileset.require([*others, roles.label])
+        fileset.require_named_start({*special, *roles.ignored})
+        columns = [
+            Column(i, names[i], "text" if i in roles.categorical else "number") for i in others
+        ]
+        label = Column(roles.label, names[roles.label], "text", is_label=True)
+        self.is_read_by_workers = client is not None and _is_within_reach(fileset.files, client)
+        found, self._pieces = survey(
+            fileset.files,
+            [*columns, label],
+            _count_readers(fileset.files, client),
             client if self.is_read_by_workers else "threads",
         )
-        self.n_rows, self.n_unlabelled = self._survey.n_rows, self._survey.n_unlabelled
+        self.tallies, self.n_unlabelled = found.tallies, found.n_unlabelled
+        self.n_rows = sum(piece.n_rows for piece in self._pieces)
         if not self.n_rows:
             raise ValueError(f"{fileset.name} has no labelled rows. Check that it was saved whole.")
 
-        self.tallies = self._survey.tallies
-        self.features: list[Column] = []
-        for i, name in used.items():
-            kind: Any = None
-            if i in (roles.label, roles.weight):
-                continue
-            if i not in roles.categorical:
-                kind = kinds.feature_kind(name, self.tallies[i], fileset.name, note)
-            elif self.tallies[i].n_texts:
-                kind = kinds.category_kind(name, self.tallies[i], fileset.name, options, note)
-                kind = "code" if kind == "boolean" else kind
-            if kind:
-                self.features.append(Column(i, name, kind))
-            elif i < fileset.n_used:
-                note(f"{fileset.name}: column {shown(name)} has no values, and is left out.")
-        decide = kinds.category_kind if roles.label in roles.categorical else kinds.label_kind
-        name, tally = names[roles.label], self.tallies[roles.label]
-        kind = decide(name, tally, fileset.name, options.for_label(), note)
-        self.label = Column(roles.label, name, kind, is_label=True)
-        self.class_rows = self._count_classes(tally)
-        first, count = next(iter(tally.texts.items()))
-        if options.header is None and not fileset.first.has_header and count == 1:
-            note(
-                f"{fileset.name}: only the first row has the class {shown(first)}. If that row "
-                "holds the column names, pass --header."
-            )
-        self.weight = (
-            None if roles.weight is None else Column(roles.weight, names[roles.weight], "number")
+        self.weight = next((each for each in columns if each.position == roles.weight), None)
+        self.features = list(
+            filter(None, (self._feature(c) for c in columns if c is not self.weight))
         )
-        self.first_index, self.n_features = self._width()
+        self.label = self._label(label, roles.label in roles.categorical)
+        self.class_rows = self._count_classes(self.tallies[roles.label])
+        self.first_index, self.n_features = self._width(found.indices)
 
     @property
     def n_missing(self) -> int:
         tallies = ((column.kind, self.tallies[column.position]) for column in self.features)
         return sum(t.n_missing_as_text if kind == "text" else t.n_missing for kind, t in tallies)
 
-    @property
-    def origin(self) -> Origin:
-        fileset = self.fileset
-        n_columns = max([fileset.n_used, *(column.position + 1 for column in self.features)])
-        return Origin(
-            self.label.name,
-            fileset.names[:n_columns],
-            fileset.first.has_header,
-            [column.name for column in self.features if column.kind == "date"],
-            list(fileset.options.missing),
-            list(fileset.options.not_missing),
-            self.first_index,
-        )
-
     def signature(self, allows_missing: bool) -> Signature:
         """The signature of the model to come, apart from the values of its categories."""
+        fileset, features = self.fileset, self.features
         stand_ins = {"text": np.array([""], object), "code": np.zeros(1)}
-        return Signature(
+        schema = Schema(
             self.n_features,
-            tuple(column.name for column in self.features) or None,
-            {i: stand_ins[c.kind] for i, c in enumerate(self.features) if c.kind in stand_ins},
+            tuple(column.name for column in features) or None,
+            {i: stand_ins[c.kind] for i, c in enumerate(features) if c.kind in stand_ins},
             np.array(list(self.class_rows), object if self.label.kind == "text" else None),
-            allows_missing,
-            self.origin,
+            times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
+            missing=fileset.options.missing,
         )
+        origin = Origin(
+            self.label.name,
+            fileset.names[: max([fileset.n_used, *(column.position + 1 for column in features)])],
+            fileset.first.has_header,
+            [column.name for column in features if column.kind == "date"],
+            list(fileset.options.not_missing),
+            self.first_index,
+            {column.name: column.day_first for column in features if column.day_first is not None},
+        )
+        return Signature(schema, origin, allows_missing)
 
     def require_complete_numbers(self, algorithm: str) -> None:
         gaps = [
@@ -177,26 +148,20 @@ class TrainingData:
 
     def collections(self) -> tuple[Any, Any, Any]:
         """The X, y and sample_weight of `fit`."""
-        reader = _PieceReader(
-            self._request,
-            [*self.features, *filter(None, [self.weight])],
-            self.label,
-            None if self.first_index is None else (self.first_index, self.n_features),
-        )
+        columns = [*self.features, *filter(None, [self.weight]), self.label]
+        how = columns, self.first_index, self.n_features
         if self._client is None or self.is_read_by_workers:
-            parts = [deferred(reader, piece) for piece in self._pieces]
+            parts = [deferred(_read, piece, *how) for piece in self._pieces]
         else:
             parts = [
-                dask.delayed(self._client.scatter([reader(piece)], [worker], hash=False)[0])
+                dask.delayed(self._client.scatter([_read(piece, *how)], [worker], hash=False)[0])
                 for piece, worker in zip(self._pieces, cycle(sorted(self._client.nthreads())))
             ]
         if self.fileset.is_sparse:
             return *self._arrays(parts), None
         import dask.dataframe as dd
 
-        meta = pd.DataFrame(
-            columns=[each.name for each in (*reader.columns, self.label)], dtype=float
-        )
+        meta = pd.DataFrame(columns=[each.name for each in columns], dtype=float)
         frame = dd.from_delayed(parts, meta=meta, verify_meta=False)
         return frame, self.label.name, self.weight and self.weight.name
 
@@ -214,10 +179,49 @@ class TrainingData:
             ]
             return da.concatenate(blocks)
 
-        labels = np.empty(0, self.signature(True).classes.dtype)
+        labels = np.empty(0, self.signature(True).schema.classes.dtype)
         return column(0, sparse.csr_matrix((0, self.n_features))), column(1, labels)
 
-    def _count_classes(self, tally: ColumnTally) -> dict[Any, int]:
+    def _feature(self, column: Column) -> Column | None:
+        """With its kind settled, or None if it has no values."""
+        fileset, tally = self.fileset, self.tallies[column.position]
+        subject = f"{fileset.name}: column {shown(column.name)}"
+        kind: Kind | None = None
+        if column.kind != "text":
+            kind = kinds.feature_kind(subject, tally, self._note)
+        elif tally.n_texts:
+            kind = kinds.category_kind(subject, tally, fileset.options, self._note)
+            kind = "code" if kind == "boolean" else kind
+        if kind is None:
+            if column.position < fileset.n_used:
+                self._note(f"{subject} has no values, and is left out.")
+            return None
+        column, texts = replace(column, kind=kind), pa.array(list(tally.texts), pa.string())
+        if kind == "date" and dates.has_order(texts):
+            column = replace(column, day_first=fileset.day_first(column.position))
+        has_strays = kind == "number" and tally.n_texts
+        if has_strays or (kind == "date" and dates.moments(texts, column.day_first).null_count):
+            for batch in fileset.batches([column.position]):
+                column.values(batch)  # refuses the first, with its line
+        return column
+
+    def _label(self, label: Column, is_categorical: bool) -> Column:
+        fileset, tally = self.fileset, self.tallies[label.position]
+        subject, options = (
+            f"{fileset.name}: the label column {shown(label.name)}",
+            fileset.options.for_label(),
+        )
+        if not is_categorical:
+            kinds.check_classes(subject, label.name, tally, options, self._note)
+        first, count = next(iter(tally.texts.items()))
+        if options.header is None and not fileset.first.has_header and count == 1:
+            self._note(
+                f"{fileset.name}: only the first row has the class {shown(first)}. If that row "
+                "holds the column names, pass --header."
+            )
+        return replace(label, kind=kinds.category_kind(subject, tally, options, self._note))
+
+    def _count_classes(self, tally: Tally) -> dict[Any, int]:
         classes: list[Any] = list(tally.texts)
         if self.label.kind == "code":
             values, _ = cells.numbers(pa.array(classes), self.fileset.options.for_label())
@@ -234,11 +238,11 @@ class TrainingData:
             )
         return dict(sorted(rows.items()))
 
-    def _width(self) -> tuple[int | None, int]:
+    def _width(self, indices: set[int]) -> tuple[int | None, int]:
         """The first LIBSVM index, and the number of features."""
         first, width = None, len(self.features)
         if self.fileset.is_sparse:
-            lowest, highest = self._survey.index_range
+            lowest, highest = min({1, *indices}), max({0, *indices})
             first = self.fileset.options.first_index
             if first is not None and first > lowest:
                 raise ValueError(f"{self.fileset.name} has the index 0. Pass --first-index 0.")
@@ -252,55 +256,67 @@ class TrainingData:
         return first, width
 
 
-@dataclass(frozen=True)
-class _PieceReader:
-    """Reads a piece: as a frame, or as a sparse matrix and its labels."""
-
-    request: Request
-    columns: list[Column]
-    label: Column
-    sparse_range: tuple[int, int] | None  # the first index and the width
-
-    def __call__(self, piece: Piece) -> Any:
-        member, columns = piece.member, [*self.columns, self.label]
-        values: list[list[Any]] = [[] for _ in columns]
-        matrices = []
-        for batch, _ in self.request.labelled(member, piece.span, member.file.batch_size):
-            for column, pieces in zip(columns, values, strict=True):
-                pieces.append(narrowed(convert(column, batch, member, can_recast=True)))
-            if self.sparse_range:
-                matrices.append(fitted_to(batch.matrix, *self.sparse_range))
-        if sum(map(len, values[-1])) != piece.n_rows:
-            raise ValueError(f"{member.file.name} changed while it was being read. Train again.")
-        series = {column.name: as_series(values.pop(0)) for column in columns}
-        dtype = {"code": np.int64, "boolean": bool}.get(self.label.kind, "category")
-        series[self.label.name] = labels = series[self.label.name].astype(dtype)
-        if matrices:
-            return sparse.vstack(matrices, "csr"), np.asarray(labels)
-        return pd.DataFrame(series, copy=False)
+def _read(piece: Piece, columns: Sequence[Column], first_index: int | None, width: int) -> Any:
+    """A frame, or a sparse matrix and its labels. The label is the last of the columns."""
+    values: list[list[Any]] = [[] for _ in columns]
+    matrices, label = [], columns[-1]
+    for batch, _ in labelled(piece.file, piece.span, columns):
+        for column, parts in zip(columns, values, strict=True):
+            parts.append(_narrowed(column.values(batch)))
+        if first_index is not None:
+            matrices.append(fitted_to(batch.matrix, first_index, width))
+    if sum(map(len, values[-1])) != piece.n_rows:
+        raise ValueError(f"{piece.file.name} changed while it was being read. Train again.")
+    series = {column.name: as_series(_joined(values.pop(0), column)) for column in columns}
+    dtype = {"code": np.int64, "boolean": bool}.get(label.kind, "category")
+    series[label.name] = labels = series[label.name].astype(dtype)
+    if matrices:
+        return sparse.vstack(matrices, "csr"), np.asarray(labels)
+    return pd.DataFrame(series, copy=False)
 
 
-def _count_readers(fileset: FileSet, client: Any) -> int:
+def _narrowed(values: Any) -> Any:
+    """Numbers in the smallest type that holds them exactly, which changes no model."""
+    if isinstance(values, np.ndarray):
+        with np.errstate(invalid="ignore", over="ignore"):
+            for dtype in (np.int8, np.int16, np.float32):
+                if np.array_equal(small := values.astype(dtype), values, dtype is np.float32):
+                    return small
+    return values
+
+
+def _joined(parts: Sequence[Any], column: Column) -> Any:
+    if isinstance(parts[0], np.ndarray):
+        return np.concatenate(parts)
+    kind, *others = {each.type for each in parts if each.null_count < len(each)} or [parts[0].type]
+    if others:
+        raise ValueError(
+            f"Column {shown(column.name)} holds times with a time zone and times without one. "
+            "Give all of them a zone, or none."
+        )
+    return pa.chunked_array([each.cast(kind) for each in parts])
+
+
+def _count_readers(files: Sequence[DataFile], client: Any) -> int:
     """The workers, or as many of this process's threads as the files can keep busy."""
     if client is not None:
         return max(1, len(client.nthreads()))
-    size = sum(member.file.location.size or 0 for member in fileset.members)
+    size = sum(file.location.size or 0 for file in files)
     return int(min(CPU_COUNT, 1 + size // _BYTES_PER_THREAD))
 
 
-def _is_within_reach(fileset: FileSet, client: Any) -> bool:
+def _is_within_reach(files: Sequence[DataFile], client: Any) -> bool:
     """Whether every worker finds the same files as we do, judging by a few."""
-    step = -(-len(fileset.members) // _FILES_TO_PROBE)
-    locations = [member.file.location for member in fileset.members[::step]]
-    ours = _fingerprints(locations)
-    # A worker may lack the package or the credentials for the store, and fail in any way.
+    some = files[:: -(-len(files) // _FILES_TO_PROBE)]
+    # A worker may lack the file, or the package or credentials for the store, and fail in any way.
     with contextlib.suppress(Exception):
-        return all(theirs == ours for theirs in client.run(_fingerprints, locations).values())
+        ours = _fingerprints(some)
+        return all(theirs == ours for theirs in client.run(_fingerprints, some).values())
     return False
 
 
-def _fingerprints(locations: Sequence[Location]) -> list[str | None]:
-    return [location.fingerprint() for location in locations]
+def _fingerprints(files: Sequence[DataFile]) -> list[object]:
+    return [file.fingerprint() for file in files]
 
 
 def _likely_label(fileset: FileSet) -> str:
@@ -311,7 +327,7 @@ def _likely_label(fileset: FileSet) -> str:
     last, is_first = fileset.n_used - 1, False
     with contextlib.suppress(ValueError, pa.ArrowException):
         sample = fileset.sample()
-        head, tail = (ColumnTally.of(Column(i, "", "number"), *sample) for i in (0, last))
+        head, tail = (Tally.of(Column(i, "", "number"), sample) for i in (0, last))
         is_first = 0 < 2 * len(head.texts) < head.n_texts and not tail.n_texts
     if fileset.first.names[0]:
         return fileset.names[0 if is_first else last]

@@ -1,5 +1,6 @@
 """The commands, checked against the Python interface and scikit-learn."""
 
+import csv
 import json
 import os
 import re
@@ -22,7 +23,7 @@ from distmargin import LinearMultiSVC, MarginBoostClassifier
 from distmargin.cli.algorithms import ALGORITHMS
 from distmargin.cli.main import main
 from distmargin.estimators.loading import _MODULES, estimator_class
-from distmargin.files import text
+from distmargin.files.formats import text
 
 ROOT = Path(__file__).parents[2]
 QUICK = "--output model.dmm --set n_estimators=4"
@@ -242,8 +243,43 @@ def test_libsvm_files_narrower_and_wider_than_the_model(run):
     assert predictions(run, "zero.svm --first-index 0") == [1, 0]
 
 
+@pytest.mark.parametrize("output", ["out.csv", "out.tsv"])
+@pytest.mark.parametrize("separator", [";", ",", "\t"])
+def test_no_formula_appears_where_a_file_is_split_wrongly(run, trained, trees, output, separator):
+    notes = [f"a{gap}{sign}1+1" for gap in (";", '; "', "\t", "\n") for sign in "=+-@"]
+    trees[:17].assign(note=[*notes, "a,=1"]).to_parquet("new.parquet")
+    run(f"predict model.dmm new.parquet --keep rings --keep note --output {output}")
+    with open(output, newline="", encoding="utf-8") as file:
+        cells = [cell for row in csv.reader(file, delimiter=separator) for cell in row]
+    assert sum("1+1" in cell for cell in cells) == 16
+    assert not [cell for cell in cells if cell.lstrip(' "').startswith(tuple("=+-@"))]
+
+
+def test_dates_and_marks_mean_the_same_in_every_later_file_and_in_python(run):
+    days, labels = pd.date_range("2024-01-01", periods=90), np.arange(90) // 30
+    rows = pd.DataFrame({"day": days.strftime("%d/%m/%Y"), "x": -999, "y": labels})
+    rows.assign(x=[1, *rows["x"][1:]]).to_csv("rows.csv", index=False)
+    run(f"train rows.csv --label y {QUICK} --missing=-999 --set min_leaf_weight=1")
+    distmargin.load("model.dmm").save("model.dmm")
+    expected = distmargin.load("model.dmm").predict(rows.assign(day=days)).tolist()
+    assert np.mean(expected == labels) > 0.95
+    for form, some in [("%d/%m/%Y", slice(32, 40)), ("%m/%d/%Y", slice(90)), ("%F", slice(90))]:
+        rows.assign(day=days.strftime(form))[some].to_csv("new.csv", index=False)
+        assert predictions(run, "new.csv") == expected[some]
+    rows.assign(day=days.tz_localize("Asia/Tokyo")).to_parquet("zoned.parquet")
+    assert "zone" in run.refuses("predict model.dmm zoned.parquet --output out.csv")
+    with pytest.raises(ValueError, match="held dates"):
+        distmargin.load("model.dmm").predict(rows.assign(day=19_800))
+
+
+def test_the_estimator_s_doubts_about_ids_name_the_option(run, trees):
+    trees.assign(row=range(120), user=[f"u{i}" for i in range(120)]).to_csv("t.csv", index=False)
+    said = run(f"train t.csv --label species {QUICK}").stderr
+    assert re.findall(r"Column '(\w+)' .* with --ignore", said) == ["row", "user"]
+
+
 def test_text_stays_text_in_a_spreadsheet_and_on_a_terminal(run):
-    notes = ["=1+1", "@SUM(A1)", "-2+3", "-1.5", "+7", "-", "a=b", "\x1b[2Jx\r=1"]
+    notes = ["=1+1", "@SUM(A1)", "-2+3", "-1.5", "+7", "-", "a=b", "\x1b[2Jx\r1"]
     rows = pd.DataFrame({"=note": notes * 4, "x": [-1, 1] * 16, "y": ["=A1", "\x1b[2J"] * 16})
     rows.to_csv("rows.csv", index=False, quoting=1)
     assert "\\x1b[2J" in run(f"train rows.csv --label y --ignore =note {QUICK}").stdout

@@ -274,8 +274,6 @@ def test_python_and_the_command_read_dates_and_names_for_each_other(tmp_path, mo
     run("train", "rows.parquet", "--label", "label", "--output", "m.dmm", "--set", "n_estimators=8")
     model = fit(frame, "label")
     assert np.array_equal(load("m.dmm").predict_proba(frame), model.predict_proba(frame))
-    in_days = frame.assign(when=DAYS, took=frame.took / dt.timedelta(1))
-    assert np.array_equal(load("m.dmm").predict_proba(in_days), model.predict_proba(frame))
 
     years = pd.DataFrame({2023: WHEN, 2024: Y % 1})
     fit(years, Y).save("python.dmm")

@@ -5,7 +5,7 @@ import gzip
 import lzma
 import re
 import zipfile
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
 
@@ -21,10 +21,11 @@ from pyarrow import parquet
 from scipy import sparse
 from sklearn.datasets import dump_svmlight_file
 
-from distmargin.files import tally, text
+from distmargin.files.conversion import Column
 from distmargin.files.fileset import FileSet
+from distmargin.files.formats import text
 from distmargin.files.options import ReadOptions
-from distmargin.files.survey import Request, survey
+from distmargin.files.survey import survey
 from distmargin.files.training import Roles, TrainingData
 
 
@@ -39,6 +40,11 @@ def read(*arguments, **options):
     with dask.config.set({"dataframe.convert-string": False}):
         parts = load(*arguments, **options).collections()[0].to_delayed()
         return plain(pd.concat(part.astype(object) for part in dask.compute(*parts)))
+
+
+def pieces_of(fileset, n_workers):
+    label = Column(len(fileset.names) - 1, "label", "text")
+    return survey(fileset.files, [label], n_workers, "synchronous")[1]
 
 
 def plain(frame):
@@ -170,7 +176,11 @@ def test_damaged_and_foreign_files_are_named(trees):
     ("write", "advice", "options"),
     [
         (lambda f: csv(f, sep=";", decimal=","), "'height'.*--decimal ,", {"decimal": ","}),
-        (lambda f: csv(f).encode("cp1252"), "'species'.*--encoding cp1252", {"encoding": "cp1252"}),
+        (
+            lambda f: csv(f).encode("cp1252"),
+            r"line \d+: .*--encoding cp1252",
+            {"encoding": "cp1252"},
+        ),
         (lambda f: csv(f).encode("utf-16"), "--encoding utf-16", {"encoding": "utf-16"}),
         (
             lambda f: csv(f.assign(rings=f["rings"].map("{:,}".format))),
@@ -241,11 +251,10 @@ def test_every_row_is_in_one_piece_however_a_file_is_cut(
 ):
     path = tmp_path_factory.mktemp("cut") / ("data.csv.gz" if compressed else "data.csv")
     pd.DataFrame({"word": words, "label": range(len(words))}).to_csv(path, index=False)
-    fileset = FileSet(str(path), ReadOptions(), ["label"])
-    request = Request({0: "word", 1: "label"}, 1, frozenset([1]))
-    _, pieces = survey(fileset, request, workers, "synchronous")
+    fileset = FileSet(str(path), ReadOptions(quote='"'), ["label"])
+    pieces = pieces_of(fileset, workers)
     found = [
-        [word for batch in piece.member.read(piece.span, [0]) for word in batch.columns[0].tolist()]
+        [word for batch in piece.file.read(piece.span, [0]) for word in batch.columns[0].tolist()]
         for piece in pieces
     ]
     assert [word for piece in found for word in piece] == words
@@ -255,18 +264,16 @@ def test_every_row_is_in_one_piece_however_a_file_is_cut(
 @pytest.mark.parametrize("name", ["data.csv", "data.csv.gz", "data.parquet"])
 def test_one_file_is_shared_evenly_between_workers(trees, name):
     trees.to_parquet(name) if "parquet" in name else trees.to_csv(name, index=False)
-    request = Request({3: "species"}, 3, frozenset([3]))
-    _, pieces = survey(FileSet(name, ReadOptions()), request, 3, "synchronous")
+    pieces = pieces_of(FileSet(name, ReadOptions()), 3)
     assert [piece.n_rows for piece in pieces] == pytest.approx([40, 40, 40], abs=8)
-    rows = [batch.columns[3] for piece in pieces for batch in piece.member.read(piece.span, [3])]
+    rows = [batch.columns[3] for piece in pieces for batch in piece.file.read(piece.span, [3])]
     assert pa.chunked_array(rows).to_pylist() == trees["species"].tolist()
 
 
 @pytest.mark.usefixtures("small_blocks")
 def test_a_long_compressed_file_is_not_held_whole():
     pd.DataFrame({"x": range(20_000), "species": 1}).to_csv("data.csv.gz", index=False)
-    request = Request({1: "species"}, 1, frozenset([1]))
-    _, pieces = survey(FileSet("data.csv.gz", ReadOptions()), request, 1, "synchronous")
+    pieces = pieces_of(FileSet("data.csv.gz", ReadOptions()), 1)
     assert 1 < len(pieces) <= 8
     assert sum(piece.n_rows for piece in pieces) == 20_000
 
@@ -289,7 +296,10 @@ def column_of(values, **options):
     ("cells", "values"),
     [
         (["TRUE", "false", ""], [1, 0, None]),
-        (["1970-01-02", "1970-01-01T18:00+06:00", "NA"], [1, 0.5, None]),
+        (
+            ["1970-01-02", "1970-01-01T18:00", "NA"],
+            [datetime(1970, 1, 2), datetime(1970, 1, 1, 18), None],
+        ),
         (["None", "mild", "?"], ["None", "mild", None]),
         (["None", "", "None"], ["None", None, "None"]),
         (["None", "1.5", "nan"], [None, 1.5, None]),
@@ -310,7 +320,8 @@ def test_kinds_of_column(cells, values):
         ["$1,200.50", "$13.00"],
         [f"{i}%" for i in range(20)],
         ["(12.5)", "3", "4"],
-        ["31/01/2024", "01/02/2024"],
+        ["03/01/2024", "01/02/2024"],
+        ["31/01/2024", "01/31/2024", "01/02/2024"],
         ["2024-01-31", "2024-02-01", "soon"],
         [*["unknown"] * 60, *map(str, range(40))],
         [*"0101010101", "x"],
@@ -337,19 +348,12 @@ def test_a_number_can_mark_missing_values():
     assert found == {"x": [None, 2], "species": [-1, 1]}
 
 
-def test_likely_ids_units_and_totals_are_pointed_out(monkeypatch):
+def test_units_and_totals_are_pointed_out():
     notes = []
-    column_of(list(range(60)), notes=notes)
-    column_of([f"user-{i}" for i in range(60)], notes=notes)
     column_of(["12kg", "14kg"], notes=notes)
-    assert ["--ignore x" in note for note in notes] == [True, True, False]
-    assert "'12kg', so it is read as categories" in notes[2]
-    read(written("species,x\noak,1\nelm,2\nTotal,3\n"), notes=notes)
-    assert "the class 'Total'" in notes[3]
-    monkeypatch.setattr(tally, "MAX_CATEGORIES", 20)
-    with pytest.raises(ValueError, match=r"limit on categories.*--ignore x"):
-        column_of([f"user-{i}" for i in range(60)])
-    assert column_of([f"1970-01-{day:02}" for day in range(1, 31)]) == list(range(30))
+    assert "'12kg', so it is read as categories" in notes[0]
+    read(written("species,x\noak,1\nTotal,3\nelm,2\n"), notes=notes)
+    assert "the class 'Total'" in notes[1]
 
 
 @pytest.mark.parametrize(
@@ -422,6 +426,7 @@ def test_parquet_types():
         "day": [date(1970, 1, 3), None],
         "moment": [datetime(1970, 1, 1, 6), None],
         "day.price": [Decimal("0.10"), None],
+        "took": [timedelta(hours=6), None],
         "flag": [True, None],
         "country": ["NA", ""],
         "tags": [[1], []],
@@ -431,8 +436,16 @@ def test_parquet_types():
     with pytest.raises(ValueError, match=r"'tags' has the type list.*--ignore tags"):
         read("data.parquet")
     found = read("data.parquet", ignore=["tags"])
-    assert [values[0] for values in found.values()] == [2, 0.25, 0.1, 1, "NA", 1]
-    assert [values[1] for values in found.values()] == [None, None, None, None, "", 2]
+    assert [values[0] for values in found.values()] == [
+        datetime(1970, 1, 3),
+        datetime(1970, 1, 1, 6),
+        0.1,
+        timedelta(hours=6),
+        1,
+        "NA",
+        1,
+    ]
+    assert [values[1] for values in found.values()] == [*[None] * 5, "", 2]
 
 
 @pytest.mark.usefixtures("small_blocks")

@@ -1,10 +1,10 @@
-"""A text table's separator and quoting."""
+"""A text table's separator and quoting, and its rewriting as the standard CSV that Arrow reads."""
 
 import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from distmargin.files.options import ReadOptions
@@ -24,29 +24,48 @@ class Dialect:
     quote: str = '"'
     prefers_backslashes: bool = False  # in a quoted cell that can be read in both ways
 
-    def rows(self, text: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:
-        """Each row, with the number of lines read up to its end."""
-        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
-        if self.separator == " ":
-            text = "".join(line.replace("\t", " ").strip() + "\n" for line in lines_of(text))
-        # The csv module's own escapes would also apply outside quotes, as in C:\new.
+    @property
+    def delimiter(self) -> str:
+        """The separator of standard text, which must be one byte."""
+        return self.separator if self.separator.isascii() else "\x1f"
+
+    def standard(self, text: str) -> str:
+        """The same lines with one delimiter between cells, and quotes doubled and not padded."""
+        # A parser's own escapes would also apply outside quotes, as in C:\new.
         ways = (_ESCAPED, _DOUBLED) if self.prefers_backslashes else (_DOUBLED, _ESCAPED)
-        if "\\" in text or f"{self.quote} " in text:
-            text = self._quoted(*ways).sub(self._with_doubled_quotes, text)
-        reader = csv.reader(
-            lines_of(text),
-            delimiter=self.separator,
-            quotechar=self.quote,
-            skipinitialspace=True,
-            strict=strict,
-        )
-        return ((reader.line_num, row) for row in reader)
+        quote = self.quote
+        if quote in text and any(mark in text for mark in ("\\", f"{quote} ", f" {quote}")):
+            text = self.quoted(*ways).sub(self._with_doubled_quotes, text)
+        if self.separator == " ":
+            padding = r"(?<![^\r\n]) +| +(?![^ \r\n])"
+            return re.sub(f"({self.quoted(_DOUBLED).pattern})|{padding}", r"\1", text.expandtabs(1))
+        if self.separator != self.delimiter:
+            parts = f"{self.quoted(_DOUBLED).pattern}|{self.separator}"
+            return re.sub(parts, lambda part: part[0] if part.lastgroup else self.delimiter, text)
+        return text
+
+    def records(self, standard: str) -> tuple[list[str], bool]:
+        """Each row's text up to any quote that does not close, and whether all do."""
+        if self.quote not in standard:
+            return lines_of(standard), True
+        quote, inner = self.quote, rf"[^{re.escape(self.delimiter)}\r\n]"
+        cell = f"(?<!{inner})Q(?:[^Q]++|QQ)*+Q(?!{inner})".replace("Q", quote)
+        row = rf"(?:[^{quote}\r\n]++|{cell}|(?<={inner}){quote})*+(?:\r\n?|\n|\Z)"
+        records = list(filter(None, re.findall(rf"({row})|[\s\S]+", standard)))
+        return records, sum(map(len, records)) == len(standard)
+
+    def sample(self, text: str) -> list[tuple[int, list[str]]]:
+        """Rows of any width, to guess from. Each has the number of lines read up to its end."""
+        csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL_CHARACTERS))
+        lines = lines_of(self.standard(text))
+        reader = csv.reader(lines, delimiter=self.delimiter, quotechar=self.quote)
+        return [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
 
     def count_stray_quotes(self, text: str) -> int:
-        cell = self._quoted(_ESCAPED if self.prefers_backslashes else _DOUBLED)
+        cell = self.quoted(_ESCAPED if self.prefers_backslashes else _DOUBLED)
         return cell.sub("", text).count(self.quote)
 
-    def _quoted(self, *ways: str) -> re.Pattern[str]:
+    def quoted(self, *ways: str) -> re.Pattern[str]:
         """Matches a whole cell in quotes, and its padding."""
         ends, pad = (" \t", "") if self.separator == " " else (re.escape(self.separator), " *+")
         inside = "|".join(ways).replace("Q", self.quote)
@@ -71,10 +90,6 @@ def usual_width(rows: Iterable[Sequence[str]]) -> int:
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
-def is_filled(row: Sequence[str]) -> bool:
-    return any(map(str.strip, row))
-
-
 def sniff(lines: Sequence[str], options: ReadOptions, file: str) -> Dialect:
     """The separator is the one that cuts most rows to one width. A tie is refused."""
     if options.separator is not None:
@@ -82,8 +97,8 @@ def sniff(lines: Sequence[str], options: ReadOptions, file: str) -> Dialect:
     sample, merits = "".join(lines[:SAMPLE_LINES]), {}
     for separator in filter(sample.__contains__, SEPARATORS):
         dialect = _with_quoting(separator, sample, options)
-        rows = [row for _, row in dialect.rows(sample)]
-        rows = list(filter(is_filled, rows)) or rows
+        rows = [row for _, row in dialect.sample(sample)]
+        rows = list(filter(any, rows)) or rows
         if (width := usual_width(rows)) > 1:
             merits[separator] = (
                 separator != " ",
@@ -107,7 +122,7 @@ def _with_quoting(separator: str, sample: str, options: ReadOptions) -> Dialect:
     quote = options.quote or '"'
     if options.quote is None and "'" in sample:
         opening = rf"(?<![^{re.escape(separator)}\r\n]) *+"
-        cell = Dialect(separator, "'")._quoted(_DOUBLED, _ESCAPED)
+        cell = Dialect(separator, "'").quoted(_DOUBLED, _ESCAPED)
         cuts = [cell.subn("", line) for line in lines_of(sample)]
         others = re.findall(f"{opening}(['\"])", "".join(rest for rest, _ in cuts))
         is_single = sum(count for _, count in cuts) > len(others) and '"' not in others

@@ -11,10 +11,10 @@ import pyarrow as pa
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from distmargin.files.base import Batch, Place, PlacedError, Span
+from distmargin.files.formats.base import Batch, RowError, Span
+from distmargin.files.formats.text import TextFile
 from distmargin.files.location import Location
 from distmargin.files.options import ReadOptions
-from distmargin.files.text import TextFile
 
 _SEVERAL_CELLS = re.compile(rb"\S\s+\S|[:,;|]")
 _UNLABELLED = re.compile(rb"(\s|#[^\r\n]*)*+[^\s:]+:")
@@ -23,26 +23,19 @@ _LINE = re.compile(rb"\s*([^\s:,;|]+\s+)?(qid:\d+\s+)?\d+:[-+.\dEe]+(\s+\d+:|\s*
 
 def looks_like_libsvm(head: bytes) -> bool:
     """Whether the first line that is more than a label starts as LIBSVM lines do."""
-    lines = head.removeprefix(codecs.BOM_UTF8).splitlines()
-    lines = [line for line in lines if _SEVERAL_CELLS.search(line.split(b"#")[0])]
+    lines = [line for line in head.splitlines() if _SEVERAL_CELLS.search(line.split(b"#")[0])]
     return bool(lines) and bool(_LINE.match(lines[0]))
 
 
 class LibsvmFile(TextFile):
-    def __init__(self, location: Location, options: ReadOptions) -> None:
-        super().__init__(location, options)
-        self.names = ["label"]
-        with location.open(options.encoding) as stream:
-            head = stream.read(2**16).removeprefix(codecs.BOM_UTF8)
-        if not _UNLABELLED.match(head):
-            self.always_filled = {0}
+    summary, names = "LIBSVM text", ("label",)
 
-    @property
-    def summary(self) -> str:
-        return "LIBSVM text"
+    def __init__(self, location: Location, options: ReadOptions, head: bytes) -> None:
+        super().__init__(location, options)
+        self.always_filled = () if _UNLABELLED.match(head) else (0,)
 
     def batches(self, span: Span, positions: Sequence[int], size: int) -> Iterator[Batch]:
-        for start, block in self.blocks(span, size):
+        for start, block in self.body(span, size):
             labels, pairs, offsets, blanks = [], [], [], []
             for offset, line in enumerate(block.removeprefix(codecs.BOM_UTF8).splitlines()):
                 words = line.partition(b"#")[0].split(None, 1)
@@ -59,20 +52,19 @@ class LibsvmFile(TextFile):
                 self._find_fault(pairs, start, offsets)
                 raise
             column = pa.array([label.decode() for label in labels], pa.string())
-            whole, is_blank = Span(self, start, start + len(block)), np.array(blanks, bool)
-            yield Batch(whole, {0: column}, start, offsets, matrix, is_blank)
+            yield Batch(self, {0: column}, start, offsets, matrix, np.array(blanks, bool))
 
     def _find_fault(self, pairs: Sequence[bytes], start: int, offsets: Sequence[int]) -> None:
         for offset, line in zip(offsets, pairs, strict=True):
             try:
                 _parse([line])
             except (ValueError, OverflowError) as error:
-                raise PlacedError(
-                    Place(self, start, offset),
+                problem = (
                     f"this is not LIBSVM text ({str(error).rstrip('.')}). A line holds a label, "
                     "then index:value pairs whose indices rise and stay below 2^31. For a table, "
-                    "pass --format csv.",
-                ) from None
+                    "pass --format csv."
+                )
+                raise RowError(self, start, offset, problem) from None
 
 
 def _parse(lines: Sequence[bytes]) -> Any:

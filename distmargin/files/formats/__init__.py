@@ -1,0 +1,1 @@
+"""One reader for each format. They all yield batches of Arrow columns."""
