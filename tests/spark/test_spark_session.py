@@ -590,6 +590,22 @@ def test_large_ids_dates_and_numbered_names(spark):
         assert sum("never saw" in str(each.message) for each in caught) == 1
 
 
+def test_the_session_s_zone_moves_no_instant(spark):
+    hours, key = np.arange(96) % 24, "spark.sql.session.timeZone"
+    when = pd.Timestamp("2024-03-05", tz="Asia/Tokyo") + pd.to_timedelta(hours, "h")
+    frame = pd.DataFrame({"when": when, "label": hours // 8})
+    rows, usual = on_spark(spark, pa.table(frame)), spark.conf.get(key)
+    try:
+        spark.conf.set(key, "GMT-8")  # a name that only Java knows
+        model = MarginBoostClassifier(n_estimators=3).fit(rows, "label")
+        spark.conf.set(key, "PST")
+        assert model.score(rows, "label") == model.score(frame, "label") == 1
+    finally:
+        spark.conf.set(key, usual)
+    with pytest.raises(ValueError, match="had the zone -08:00 in training"):
+        model.predict(frame.assign(when=when.tz_localize(None)))
+
+
 def test_columns_match_by_name_in_frames_and_assembled_vectors(spark):
     years = pd.DataFrame(X, columns=range(2020, 2025))
     model = MarginBoostClassifier(n_estimators=3).fit(years, Y)

@@ -3,6 +3,8 @@
 import itertools
 import operator
 import os
+import re
+import zoneinfo
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +22,7 @@ from distmargin.data.spill import Spill
 # Spark's batches are joined up to this size: fewer parts cost less, but each is briefly held twice.
 _PART_BYTES = 2**26
 _SPARSE = 0  # the `type` field of an ML vector
+_OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?")
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ class Layout:
         if self.is_vector:
             stacked = _stack(columns[0], self.features[0])
             return stacked if self.elements is None else stacked[:, list(self.elements)]
-        return as_frame(pa.table(list(columns), names=self.features))
+        return as_frame(pa.table(list(map(_in_known_zone, columns)), names=self.features))
 
     def parts(self, batches: Iterable[Any]) -> Iterator[Part]:
         width = len(self.features)
@@ -91,6 +94,21 @@ def _joined(batches: Iterable[Any]) -> Iterator[Any]:
             waiting, n_bytes = [], 0
     if waiting:
         yield pa.Table.from_batches(waiting)
+
+
+def _in_known_zone(column: Any) -> Any:
+    """Timestamps come in the session's zone, which may have a name that only Java knows."""
+    if not (zone := getattr(column.type, "tz", None)):
+        return column
+    if offset := _OFFSET.fullmatch(zone):
+        sign, hours, minutes = offset.groups("00")
+        zone = f"{sign}{hours:0>2}:{minutes}"
+    else:
+        try:
+            zoneinfo.ZoneInfo(zone)
+        except zoneinfo.ZoneInfoNotFoundError:  # such as "PST". The instants stay as they are.
+            zone = "UTC"
+    return column.cast(pa.timestamp(column.type.unit, zone))
 
 
 def _stack(column: Any, name: str) -> Any:
