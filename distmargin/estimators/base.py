@@ -147,7 +147,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
             self._label_names if self.warm_start else None
         )
         if not self.warm_start:
-            vars(self).pop("_annotations", None)  # they describe the rows of an earlier fit
+            self._annotations = {}  # they describe the rows of an earlier fit
         rows = [{"round": each.round, **each.metrics, "seconds": each.seconds} for each in rounds]
         return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"]), stopped
 

@@ -65,7 +65,10 @@ def train(
     threads: Threads,
 ) -> Iterator[Space | Solution]:
     """Yield the space, then a solution each round, from `model` on. Every rank must call this."""
-    shard = load_shard(data.training, collective, settings.categorical_features)
+    resumed = model.schema if model and n_rounds else None  # however columns would be typed now
+    shard = load_shard(
+        data.training, collective, settings.categorical_features, resumed, extend=True
+    )
     schema, n_classes, risk = shard.schema, len(shard.schema.classes), settings.risk
     n_rows, coding = len(shard.labels), Coding(schema)
     check_size(n_rows, 0 if settings.kernel else coding.n_features, n_classes)
