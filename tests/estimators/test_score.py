@@ -9,6 +9,7 @@ import pytest
 from samples import numbers
 
 from distmargin import MarginBoostClassifier
+from distmargin.data.findings import Findings
 
 X, Y = numbers()
 WEIGHTS = np.random.default_rng(0).integers(0, 3, len(Y)) * (np.arange(len(Y)) >= 100)
@@ -44,7 +45,8 @@ def test_only_totals_reach_the_driver(model):
 
     with dask.config.set(scheduler=scheduler):
         model.score(dd.from_pandas(FRAME, 3), "label")
-    assert [np.size(each) for each in fetched] == [6]
+    (parts,) = fetched
+    assert [(np.size(totals), found) for totals, found in parts] == [(2, Findings())] * 3
 
 
 def test_no_rows(model):
