@@ -71,6 +71,7 @@ def bucket_sums(weights: Array, values: Array) -> Array:
 
 @kernel
 def _add_products(weights: Array, values: Array, products: Array, buckets: Array) -> None:
+    """Add `weights * values`, each (n,), to `buckets` (copies, buckets, 2), via `products`."""
     for first in range(0, len(weights), len(products)):
         factors, others = weights[first : first + len(products)], values[first:]
         largest = np.int64(0)  # sizes order as their bits do, and integers vectorise

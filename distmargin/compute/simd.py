@@ -127,33 +127,45 @@ def _smaller(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered("<", a, b), a, b)
 
 
+def _lanewise_builder(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        vector = signature.return_type
+        left = _broadcast(context, builder, args[0], signature.args[0], vector)
+        right = _broadcast(context, builder, args[1], signature.args[1], vector)
+        return (on_floats if vector.is_float else on_integers)(builder, left, right)
+
+    return build
+
+
+def _vector_among(a: Any, b: Any) -> Any:
+    return next((each for each in (a, b) if isinstance(each, _VectorType)), None)
+
+
 def _lanewise(on_floats: Any, on_integers: Any = None) -> Callable[..., Any]:
-    def definition(_: Any, a: Any, b: Any) -> Any:
-        vector = a if isinstance(a, _VectorType) else b
-
-        def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-            left = _broadcast(context, builder, args[0], a, vector)
-            right = _broadcast(context, builder, args[1], b, vector)
-            return (on_floats if vector.is_float else on_integers)(builder, left, right)
-
-        return vector(a, b), build
-
-    return _intrinsic(definition)
+    build = _lanewise_builder(on_floats, on_integers)
+    return _intrinsic(lambda _, a, b: (_vector_among(a, b)(a, b), build))
 
 
-def _overload(operators: tuple[Any, ...], operation: Callable[..., Any]) -> None:
-    def choose(a, b):  # type: ignore[no-untyped-def]  # numba wants the lambda's signature
-        is_vector = isinstance(a, _VectorType) or isinstance(b, _VectorType)
-        return (lambda a, b: operation(a, b)) if is_vector else None
+_OPERATORS = {
+    (operator.add, operator.iadd): _lanewise_builder(ir.IRBuilder.fadd, ir.IRBuilder.add),
+    (operator.sub, operator.isub): _lanewise_builder(ir.IRBuilder.fsub, ir.IRBuilder.sub),
+    (operator.mul, operator.imul): _lanewise_builder(ir.IRBuilder.fmul, ir.IRBuilder.mul),
+    (operator.truediv,): _lanewise_builder(ir.IRBuilder.fdiv),
+}
 
-    for symbol in operators:
-        extending.overload(symbol, jit_options={"forceinline": True})(choose)
+
+def _define_operators() -> None:
+    """Not with `extending.overload`, which would compile a function for each pair of types."""
+    for symbols, build in _OPERATORS.items():
+        for symbol in symbols:
+            extending.type_callable(symbol)(lambda _: _vector_among)
+            extending.lower_builtin(symbol, _VectorType, _VectorType)(build)
+            for scalar in types.Number, types.Boolean:
+                extending.lower_builtin(symbol, _VectorType, scalar)(build)
+                extending.lower_builtin(symbol, scalar, _VectorType)(build)
 
 
-_overload((operator.add, operator.iadd), _lanewise(ir.IRBuilder.fadd, ir.IRBuilder.add))
-_overload((operator.sub, operator.isub), _lanewise(ir.IRBuilder.fsub, ir.IRBuilder.sub))
-_overload((operator.mul, operator.imul), _lanewise(ir.IRBuilder.fmul, ir.IRBuilder.mul))
-_overload((operator.truediv,), _lanewise(ir.IRBuilder.fdiv))
+_define_operators()
 maximum = _lanewise(_larger, _larger_integer)
 minimum = _lanewise(_smaller)
 # `(a, b)`: 1.0 in the lanes where a > b, and 0.0 in the others.

@@ -74,6 +74,7 @@ def sum_of_rows(shard: Shard, collective: Collective, threads: Threads) -> int:
 
 @kernel
 def _sum_labelled(hashes: Array, labels: Array, weights: Array) -> np.uint64:
+    """The sum of a hash of each row's hash, label and weight's bits, all of shape (n,)."""
     total = np.uint64(0)
     for row in range(len(hashes)):
         total += mix(mix(hashes[row], labels[row] + 1), weights[row])

@@ -277,6 +277,7 @@ def _read_columns(columns: Array, first_row: int, out: Array) -> None:
 
 @kernel
 def _drop_zeros(columns: Array, first_row: int, stage: Array, out: Entries) -> None:
+    """Fill `out` with the rows from `first_row` on. `stage` (columns, a few rows) is room."""
     starts, features, values = out
     count = np.uint64(0)
     for done in range(0, len(starts) - 1, stage.shape[1]):

@@ -164,6 +164,7 @@ def _scratch(rows: ScoredRows) -> tuple[Array, Array]:
 
 @kernel
 def _centre(rows: ScoredRows, start: int, stop: int, margins: Array) -> None:
+    """Set these rows' `margins` (n,) to their own class's score less their mean score."""
     n_classes = rows.scores.shape[1]
     for i in range(start, stop):
         total = 0.0
@@ -183,6 +184,7 @@ def _spread(
     gradient: Array,
     hessian: Array,
 ) -> None:
+    """Fill these rows of `gradient` and `hessian` (n, m) from `steps` and `curvatures` (n,)."""
     share = 1 / gradient.shape[1]
     for i in range(start, stop):
         curvature = max(curvatures[i] * scale, _MIN_CURVATURE) if curvatures[i] > 0 else 0.0
@@ -218,6 +220,7 @@ def _relative_values(
     lanes: Array,
     values: Array,
 ) -> None:
+    """Set these rows' losses in `values` (n,). `vectors` and `lanes` come from `_scratch`."""
     for i in range(start, stop):
         values[i] = _differentiate(loss, rows, i, vectors, lanes)
 
@@ -234,14 +237,15 @@ def _relative_derivatives(
     gradient: Array,
     hessian: Array,
 ) -> None:
+    """Fill these rows of `gradient` and `hessian` (n, m). A curvature is >= `floor` * |slope|."""
     n_classes = rows.scores.shape[1]
     for i in range(start, stop):
         _differentiate(loss, rows, i, vectors, lanes)
         for block in range(blocks.count(vectors)):
-            pushes = blocks.load(vectors, GRADIENT, block)
-            least = simd.maximum(pushes, 0.0 - pushes) * floor
+            slopes = blocks.load(vectors, GRADIENT, block)
+            least = simd.maximum(slopes, 0.0 - slopes) * floor
             curvatures = simd.maximum(blocks.load(vectors, CURVATURE, block), least)
-            blocks.store(vectors, GRADIENT, block, pushes * -rows.weights[i])
+            blocks.store(vectors, GRADIENT, block, slopes * -rows.weights[i])
             blocks.store(vectors, CURVATURE, block, curvatures * rows.weights[i])
         for c in range(n_classes):
             gradient[i, c] = lanes[GRADIENT, c]

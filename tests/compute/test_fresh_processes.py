@@ -1,5 +1,6 @@
 """New processes with an empty cache: what they load, and Ctrl-C."""
 
+import gc
 import os
 import platform
 import shutil
@@ -85,6 +86,19 @@ def test_a_users_function_still_runs_after_a_kernel_has_called_it(cache):
     assert kernel(lambda x: doubled(x) + 1)(3) == 7
     assert doubled(4) == 8
     assert numba.njit(lambda n: np.ones(n).sum())(5) == 5
+
+
+@pytest.mark.parametrize("is_collecting", [True, False])
+def test_even_a_failed_compile_leaves_numba_and_the_collector_as_they_were(is_collecting, cache):
+    resolve = numba.types.BaseFunction.get_call_type
+    (gc.enable if is_collecting else gc.disable)()
+    try:
+        with pytest.raises(numba.TypingError):
+            kernel(lambda x: x + None)(1)
+        assert gc.isenabled() == is_collecting
+    finally:
+        gc.enable()
+    assert numba.types.BaseFunction.get_call_type is resolve
 
 
 def test_numbas_switch_for_debugging_is_refused_by_name(tmp_path):

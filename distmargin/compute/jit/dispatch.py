@@ -11,8 +11,8 @@ from numba import types
 
 from distmargin.compute.jit import numba_internals
 from distmargin.compute.jit.cache import KernelCache
-from distmargin.compute.jit.library import linking_only
 from distmargin.compute.jit.numba_internals import Signature
+from distmargin.compute.jit.shortcuts import taking_shortcuts
 
 
 class Kernel(numba_internals.Dispatcher):  # type: ignore[misc]
@@ -41,7 +41,7 @@ class Kernel(numba_internals.Dispatcher):  # type: ignore[misc]
 
         with numba_internals.compiler_lock, contextlib.ExitStack() as stack:
             if signature not in self.overloads and not self.cache.has(signature):
-                stack.enter_context(linking_only(self.targetctx))
+                stack.enter_context(taking_shortcuts(self.targetctx))
                 stack.enter_context(
                     numba_internals.before_each("numba:run_pass", stop_if_abandoned)
                 )

@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
-import numba
-
 from distmargin.compute.jit import numba_internals
 from distmargin.compute.jit.dispatch import Inlined, Kernel
+from distmargin.compute.jit.shortcuts import Pipeline
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -18,15 +17,19 @@ numba_internals.randomize_symbols()
 
 def kernel(function: F) -> F:
     """Compile a function that Python calls. It releases the GIL and may not allocate arrays."""
-    return cast(F, Kernel(function, targetoptions={"nopython": True, **_OPTIONS}))
+    return _compiled(Kernel, function)
 
 
 def subroutine(function: F) -> F:
     """Compile a function that only kernels call."""
-    return cast(F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return _compiled(numba_internals.Dispatcher, function, no_cpython_wrapper=True)
 
 
 def inline(function: F) -> F:
     """Compile a small function into each kernel that calls it."""
-    options = {"nopython": True, "no_cpython_wrapper": True, "forceinline": True, **_OPTIONS}
-    return cast(F, Inlined(function, targetoptions=options))
+    return _compiled(Inlined, function, no_cpython_wrapper=True, forceinline=True)
+
+
+def _compiled(dispatcher: Any, function: F, **options: bool) -> F:
+    options = {"nopython": True, **_OPTIONS, **options}
+    return cast(F, dispatcher(function, targetoptions=options, pipeline_class=Pipeline))

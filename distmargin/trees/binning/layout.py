@@ -112,12 +112,13 @@ def propose_groups(
     usable = np.union1d(np.flatnonzero((widths > 2) | facts.has_missing), required)
     usable = usable[np.argsort(-counts[usable], kind="stable")]
     candidates = usable[counts[usable] < 0.75 * n_rows][:_MAX_BUNDLE_CANDIDATES]
-    present = np.zeros((len(candidates), sampled.shape[0] // 64 + 1), np.uint64)
-    conflicts = np.zeros((len(candidates), len(candidates)), np.bool_)
-    _find_conflicts(sampled.indptr, sampled.indices, candidates, present, conflicts)
-    conflicts = collective.allreduce(conflicts, "max")
-    leaders = np.empty(len(candidates), np.int64)
-    _bundle(conflicts, widths[candidates], counts[candidates], n_rows, leaders)
+    leaders = np.arange(len(candidates))
+    if len(candidates) > 1:  # so that dense data compiles neither kernel
+        present = np.zeros((len(candidates), sampled.shape[0] // 64 + 1), np.uint64)
+        conflicts = np.zeros((len(candidates), len(candidates)), np.bool_)
+        _find_conflicts(sampled.indptr, sampled.indices, candidates, present, conflicts)
+        conflicts = collective.allreduce(conflicts, "max")
+        _bundle(conflicts, widths[candidates], counts[candidates], n_rows, leaders)
 
     groups = [candidates[leaders == leader].tolist() for leader in np.unique(leaders)]
     alone = np.setdiff1d(usable, candidates)

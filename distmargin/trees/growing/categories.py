@@ -9,7 +9,7 @@ from distmargin.compute import blocks, simd
 from distmargin.compute.jit.kernel import inline
 from distmargin.compute.simd import Vector
 from distmargin.trees.arrays import Vectors
-from distmargin.trees.growing.cuts import NO_ENTRY, Bins, SplitParams, best_cut, squares
+from distmargin.trees.growing.cuts import NO_ENTRY, OrderedBins, SplitParams, best_cut, squares
 from distmargin.trees.growing.scratch import BINS, Scratch
 
 _POWER_ITERATIONS = 3
@@ -46,7 +46,7 @@ def split_categories(
         blocks.copy(bins.sums, ranking[i], bins.sums, BINS + i)
     # Sorting many categories finds a gain in pure noise, about equal for each, so each pays a fee.
     fee = params.l2 * max(count - _FREE_CATEGORIES, 0)
-    ordered = Bins(bins.sums, np.int64(BINS), BINS + count - 1, np.int64(NO_ENTRY))
+    ordered = OrderedBins(bins.sums, np.int64(BINS), BINS + count - 1, np.int64(NO_ENTRY))
     score, cut, left_is_heavier = best_cut(params, ordered, total, best + fee, scratch.running)
     if cut != NO_ENTRY:
         best, node.left_is_heavier = score - fee, left_is_heavier

@@ -34,7 +34,7 @@ class SplitParams(NamedTuple):
     directions: Array  # int8 (features,): the sign of each monotonic constraint; empty if none
 
 
-class Bins(NamedTuple):
+class OrderedBins(NamedTuple):
     """The entries `start` to `stop` of `sums` may each be the last on the left."""
 
     sums: Vectors
@@ -55,7 +55,7 @@ def squares(sums: Vectors, entry: Any) -> float:
 
 @inline
 def best_cut(
-    params: SplitParams, bins: Bins, total: Vectors, best: float, running: Vectors
+    params: SplitParams, bins: OrderedBins, total: Vectors, best: float, running: Vectors
 ) -> tuple[float, int, bool]:
     """Look for a cut that scores above `best`. The node's sums are the first entry of `total`.
 
@@ -68,7 +68,7 @@ def best_cut(
 
 @subroutine
 def _best_cut_of_blocks(
-    params: SplitParams, bins: Bins, total: Vectors, best: float, left: Vectors
+    params: SplitParams, bins: OrderedBins, total: Vectors, best: float, left: Vectors
 ) -> tuple[float, int, bool]:
     """`best_cut` with the left side's sums in `left` (1, blocks)."""
     sums, start, stop, always_left = bins
@@ -100,7 +100,7 @@ def _best_cut_of_blocks(
 
 @inline
 def _best_cut_of_vectors(
-    params: SplitParams, bins: Bins, total: Vector, best: float
+    params: SplitParams, bins: OrderedBins, total: Vector, best: float
 ) -> tuple[float, int, bool]:
     """`best_cut` in registers. Only cuts that may be an improvement pay for a division."""
     sums, start, stop, always_left = bins

@@ -245,9 +245,9 @@ class Grower:
         """
         n_rows, bytes_per_row = self._nodes["n_rows"][level], self._cells_per_row + 4 * self._lanes
         # A node costs a histogram for each split, of which it gets its share, and at least one.
-        is_bushy = self._max_splits * self._histogram_bytes >= self._n_rows * bytes_per_row
+        root_is_cheaper = self._max_splits * self._histogram_bytes >= self._n_rows * bytes_per_row
         is_cheaper: Array = n_rows <= (
-            math.inf if is_bushy else self._histogram_bytes / bytes_per_row
+            math.inf if root_is_cheaper else self._histogram_bytes / bytes_per_row
         )
         if not is_cheaper.any():
             return is_cheaper

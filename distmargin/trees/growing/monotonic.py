@@ -9,12 +9,17 @@ import numpy as np
 from distmargin.compute import blocks
 from distmargin.compute.jit.kernel import subroutine
 from distmargin.trees.arrays import Vectors
-from distmargin.trees.growing.cuts import NO_ENTRY, Bins, SplitParams
+from distmargin.trees.growing.cuts import NO_ENTRY, OrderedBins, SplitParams
 
 
 @subroutine
 def best_monotonic_cut(
-    params: SplitParams, bins: Bins, total: Vectors, best: float, direction: int, free_cut: int
+    params: SplitParams,
+    bins: OrderedBins,
+    total: Vectors,
+    best: float,
+    direction: int,
+    free_cut: int,
 ) -> tuple[float, int, bool]:
     """`best_cut`, among those whose right side favours the second class if `direction` is 1.
 

@@ -13,7 +13,7 @@ from distmargin.trees.arrays import (
 )
 from distmargin.trees.binning.layout import SPARSE, FeatureLayout
 from distmargin.trees.growing.categories import split_categories
-from distmargin.trees.growing.cuts import NO_ENTRY, Bins, SplitParams, best_cut, squares
+from distmargin.trees.growing.cuts import NO_ENTRY, OrderedBins, SplitParams, best_cut, squares
 from distmargin.trees.growing.histograms import SparseHistograms
 from distmargin.trees.growing.monotonic import best_monotonic_cut
 from distmargin.trees.growing.scratch import Scratch
@@ -132,7 +132,7 @@ def _split_numbers(
     """Write a threshold to `node` if one scores above `best`, and return the best score."""
     has_missing = bins.slots[count - 1] == feature.first_slot + feature.missing_bin
     for missing_left in range(1 + has_missing):
-        ordered = Bins(
+        ordered = OrderedBins(
             bins.sums,
             np.int64(0),
             count - 1 - missing_left,
