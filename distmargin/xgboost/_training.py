@@ -243,8 +243,12 @@ class _Binned:
         return max(1, len(self.matrix.get_quantile_cut()[1]))
 
     def scored(self, booster: xgboost.Booster, n_classes: int) -> ScoredRows:
-        scores = booster.predict(self.matrix, output_margin=True)  # read from XGBoost's cache
-        return ScoredRows(scores.reshape(len(self.labels), n_classes), self.labels, self.weights)
+        shape = len(self.labels), n_classes
+        if booster.num_boosted_rounds():
+            scores = booster.predict(self.matrix, output_margin=True)  # read from XGBoost's cache
+        else:  # XGBoost 3.5 refuses to predict before the first round
+            scores = np.zeros(shape, np.float32)
+        return ScoredRows(scores.reshape(shape), self.labels, self.weights)
 
 
 def _row_hashes(shard: Shard, threads: Threads) -> Array:
