@@ -23,8 +23,8 @@ import sets
 from timing import Stopwatch, header, row
 
 _RUNNER = Path(__file__).with_name("arena_runner.py")
-# Where .ci/newer-xgboost installs XGBoost 3.4, which needs Python 3.12.
-_NEWER_PYTHON = Path(__file__).parents[1] / "build" / "venv-3.12" / "bin" / "python"
+# Where `.ci/versions newest` installs the newest XGBoost, which needs a later Python.
+_NEWER_PYTHON = Path(__file__).parents[1] / "build" / "newest" / "venv" / "bin" / "python"
 _OURS = "MarginBoost"
 
 _SMALL_TREES = {"max_leaf_nodes": 64, "max_features": 0.6, "derived_features": False}
