@@ -8,15 +8,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _DAY, _MONTH = r"\d\d?(st|nd|rd|th)?", r"(jan|feb|ma[ry]|apr|ju[nl]|aug|sep|oct|nov|dec)[a-z]*"
-_GAP, _ZONE = r"([-/ ]|[.,] ?)", r"(z|utc|gmt|[+-]\d\d:?(\d\d)?)"
+_GAP, _ZONE = r"(?:[-/ ]|[.,] ?)", r"(z|utc|gmt|[+-]\d\d:?(\d\d)?)"
+_START = r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
 # pandas would also find a date in "May" or in the version 1.2.3.
 _SHAPE = (
-    rf"(?i)^([a-z]{{3,9}},? )?(\d{{4}}{_GAP}(\d\d?|{_MONTH}){_GAP}\d\d?"
+    rf"{_START}(\d{{4}}{_GAP}(\d\d?|{_MONTH}){_GAP}\d\d?"
     rf"|({_DAY}{_GAP}(\d\d?|{_MONTH})|{_MONTH}{_GAP}{_DAY}){_GAP}YEAR)"
     rf"((,? |t)\d\d?:\d\d[\d:.]* ?([ap]m)? ?(utc)?{_ZONE}?)?$"
 )
-_ZONED = rf"(?i):\d\d.*{_ZONE}$"
-_YEAR_LAST = r"^(?:[A-Za-z]+,? )?(\d\d?)[-/. ] ?(\d\d?)[-/. ] ?(\d{4})"
+_ANY, _PAST_12 = rf"0?(\d\d?){_GAP}", rf"(1[3-9]|[23]\d){_GAP}"
+# Dates with the year last, by whether the day is first; and how to put each in ISO's order.
+_YEAR_LAST = {
+    True: rf"{_START}{_PAST_12}{_ANY}(\d{{4}})",
+    False: rf"{_START}{_ANY}{_PAST_12}(\d{{4}})",
+    None: rf"{_START}{_ANY}{_ANY}(\d{{4}})",
+}
+_ISO_ORDER = {True: r"\3-\2-\1", False: r"\3-\1-\2"}
 
 
 def is_datelike(text: str) -> bool:
@@ -24,36 +31,27 @@ def is_datelike(text: str) -> bool:
     return bool(re.match(_SHAPE.replace("YEAR", r"\d\d(\d\d)?"), text))
 
 
-def has_order(texts: Any) -> bool:
-    """Whether some have the year last, so that the day may come first or second."""
-    return bool(pc.any(pc.match_substring_regex(texts, _YEAR_LAST)).as_py())
-
-
-def orders(texts: Any) -> set[bool]:
-    """True if some can only have the day first, and False if some can only have it second."""
-    day, month = r"(1[3-9]|[23]\d)[-/. ] ?", r"\d\d?[-/. ] ?"
-    patterns = {True: rf"^\D*{day}{month}\d{{4}}", False: rf"^\D*{month}{day}\d{{4}}"}
-    return {k for k, p in patterns.items() if pc.any(pc.match_substring_regex(texts, p)).as_py()}
+def show_order(texts: Any, day_first: bool | None = None) -> bool:
+    """Whether some can have only this order of day and month; for None, whether order matters."""
+    return bool(pc.any(pc.match_substring_regex(texts, _YEAR_LAST[day_first])).as_py())
 
 
 def has_zone(texts: Any) -> Any:
-    return pc.match_substring_regex(texts, _ZONED)
+    return pc.match_substring_regex(texts, rf"(?i):\d\d.*{_ZONE}$")
+
+
+def certain(texts: Any, day_first: bool | None) -> Any:
+    """The dates with their numbers in ISO's order; null for what is no date, or could be two."""
+    is_shaped = pc.match_substring_regex(texts, _SHAPE.replace("YEAR", r"\d{4}"))
+    for order, written in _ISO_ORDER.items():
+        texts = pc.replace_substring_regex(texts, _YEAR_LAST[order], written)
+    orders = _ISO_ORDER if day_first is None else [day_first]
+    readings = [pc.replace_substring_regex(texts, _YEAR_LAST[None], _ISO_ORDER[o]) for o in orders]
+    return pc.if_else(pc.and_(is_shaped, pc.equal(readings[0], readings[-1])), readings[0], None)
 
 
 def moments(texts: Any, day_first: bool | None) -> Any:
-    """Timestamps, in UTC where they have a zone; null for what is no date or could be two."""
-    texts = pc.if_else(
-        pc.match_substring_regex(texts, _SHAPE.replace("YEAR", r"\d{4}")), texts, None
-    )
-
-    def read(order: str) -> Any:
-        written = pc.replace_substring_regex(texts, _YEAR_LAST, order).to_pandas()
-        found = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
-        return pa.array(found).cast(pa.timestamp("us"), safe=False)
-
-    found = read(r"\3-\2-\1" if day_first else r"\3-\1-\2")
-    if has_order(texts):
-        other = read(r"\3-\1-\2" if day_first else r"\3-\2-\1")
-        is_doubtful = pc.and_(pc.not_equal(found, other).fill_null(False), day_first is None)
-        found = pc.if_else(is_doubtful, None, pc.coalesce(found, other))
-    return found
+    """Timestamps, in UTC where they have a zone, and null unless they are `certain`."""
+    written = certain(texts, day_first).to_pandas()
+    found = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
+    return pa.array(found).cast(pa.timestamp("us"), safe=False)

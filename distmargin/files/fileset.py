@@ -127,7 +127,7 @@ class FileSet:
     def day_first(self, column: int, otherwise: bool | None = None) -> bool | None:
         """The order that a column's dates, such as 31/01/2024, show; None if they show both."""
         texts = (batch.columns[column].cast(pa.string()) for batch in self.batches([column]))
-        orders = {order for each in texts for order in dates.orders(each)}
+        orders = {way for each in texts for way in (True, False) if dates.show_order(each, way)}
         return orders.pop() if len(orders) == 1 else None if orders else otherwise
 
     def type_of(self, column: int) -> Any:

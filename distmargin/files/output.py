@@ -34,7 +34,7 @@ def identity(path: str) -> str:
 def identities(*patterns: str | None) -> set[str]:
     """Those of all the files that these arguments stand for."""
     found = (each for pattern in filter(None, patterns) for each in find(pattern))
-    return {_identity(each.filesystem, each.path) for each in found}
+    return {_identity(each.filesystem, each.path) + str(each.partition or "") for each in found}
 
 
 def _identity(filesystem: Any, path: str) -> str:

@@ -103,7 +103,7 @@ class ScoringData:
                     (number + batch.origin / file.length) / len(files) if file.can_seek else None
                 )
                 features = self._matrix(batch) if self.fileset.is_sparse else self._frame(batch)
-                labels = self._label and self._labels(self._label, batch)
+                labels = self._labels(self._label, batch) if self._label else None
                 kept = [self._kept_cells(batch, column) for column in self._kept]
                 for part in (slice(i, i + step) for i in range(0, len(batch), step)):
                     some = None if labels is None else labels[part]
@@ -149,7 +149,7 @@ class ScoringData:
     def _feature(self, feature: int, batch: Batch) -> Any:
         column = self._features[feature]
         is_open = column.kind == "date" and feature not in self._is_ordered
-        if is_open and dates.has_order(column.cells(batch).cast(pa.string())):
+        if is_open and dates.show_order(column.cells(batch).cast(pa.string())):
             self._is_ordered.add(feature)
             trained = self._origin.day_first.get(self._schema.display_names()[feature])
             order = self.fileset.day_first(column.position, trained)

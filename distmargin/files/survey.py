@@ -4,7 +4,7 @@ import functools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import pairwise
+from itertools import zip_longest
 from typing import Any
 
 import dask
@@ -48,9 +48,9 @@ class Tally:
             text = column.words(batch)
             tally.n_missing = tally.n_missing_as_text = text.null_count
         elif pa.types.is_temporal(raw.type):
-            n_present, n_null = len(raw) - raw.null_count, raw.null_count
-            counts = (0, n_present) if cells.is_calendar(raw.type) else (n_present, 0)
-            return cls(n_null, n_null, *counts, n_undeclared=n_present)
+            n_null, n_present = raw.null_count, len(raw) - raw.null_count
+            n_dates = n_present * cells.is_calendar(raw.type)
+            return cls(n_null, n_null, n_present - n_dates, n_dates, n_undeclared=n_present)
         else:
             values, text = cells.numbers(raw, column.options(batch))
             present = values[~np.isnan(values)]
@@ -131,9 +131,8 @@ def survey(
         count = share * (1 + file.length // (share * file.batch_size * _BATCHES_PER_SPAN))
         fair = 1 + file.length // (share * _BATCHES_PER_WORKER) if share > 1 else file.batch_size
         cuts = {file.length * i // count for i in range(count if file.can_seek and may_cut else 1)}
-        spans = [Span(*ends) for ends in pairwise([*sorted(cuts), None])]
         size = min(fair, file.batch_size)
-        return [deferred(_survey_span, file, span, columns, size) for span in spans]
+        return [deferred(_survey_span, file, span, columns, size) for span in _spans(sorted(cuts))]
 
     results = dask.compute(*map(tasks, files, shares), scheduler=scheduler)
     total, pieces = Survey(), []
@@ -158,6 +157,10 @@ def deferred(function: Callable[..., Any], *arguments: Any) -> Any:
     return dask.delayed(functools.partial(function, *arguments), traverse=False)()
 
 
+def _spans(starts: Sequence[int]) -> list[Span]:
+    return [Span(start, stop) for start, stop in zip_longest(starts, starts[1:])]
+
+
 def _survey_span(
     file: DataFile, span: Span, columns: Sequence[Column], size: int
 ) -> Survey | ValueError:
@@ -179,10 +182,9 @@ def _survey_span(
 def _refuse_total(file: DataFile, found: Survey) -> None:
     """Whatever a total is called, most of its numbers are the sums of those above."""
     ends = [each for each in found.tallies.values() if not np.isnan(each.last)]
+    sums = [each for each in ends if np.isclose(each.total - each.last, each.last, 1e-3, 0)]
     # A few small numbers may add up by chance.
-    telling = [each for each in ends if len(each.some_numbers) > 4 and each.last]
-    n_sums = sum(np.isclose(each.total - each.last, each.last, 1e-4, 0) for each in telling)
-    if 2 * n_sums > len(ends):
+    if sum(len(each.some_numbers) > 4 and each.last != 0 for each in sums) > len(ends) - len(sums):
         raise ValueError(
             f"{file.name}: the last row is a total, since its numbers are the sums of those above. "
             "Remove it or, if it is data, move it up."
@@ -198,5 +200,5 @@ def _cut(file: DataFile, batches: Sequence[tuple[int, int]], count: int) -> list
         origins.setdefault(piece, origin)
         sizes[piece] += n_rows
         passed += n_rows
-    spans = [Span(*ends) for ends in pairwise([*origins.values(), None])]
+    spans = _spans(list(origins.values()))
     return [Piece(file, *each) for each in zip(spans, sizes.values(), strict=True)]

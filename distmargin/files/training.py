@@ -197,10 +197,10 @@ class TrainingData:
                 self._note(f"{subject} has no values, and is left out.")
             return None
         column, texts = replace(column, kind=kind), pa.array(list(tally.texts), pa.string())
-        if kind == "date" and dates.has_order(texts):
+        if kind == "date" and dates.show_order(texts):
             column = replace(column, day_first=fileset.day_first(column.position))
         has_strays = kind == "number" and tally.n_texts
-        if has_strays or (kind == "date" and dates.moments(texts, column.day_first).null_count):
+        if has_strays or (kind == "date" and dates.certain(texts, column.day_first).null_count):
             for batch in fileset.batches([column.position]):
                 column.values(batch)  # refuses the first, with its line
         return column

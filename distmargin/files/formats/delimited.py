@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from distmargin.files.cells import looks_like_number
+from distmargin.files.cells import looks_like_number, mask
 from distmargin.files.formats.base import Batch, RowError, Span, shown
 from distmargin.files.formats.dialect import (
     MAX_CELL_CHARACTERS,
@@ -135,7 +135,7 @@ class DelimitedFile(TextFile):
         columns = self._columns([records[i] for i in kept], Batch(self, {}, origin, offsets))
         batch = Batch(self, dict(enumerate(columns)), origin, offsets, None, _blank_rows(columns))
         if starts[-1] > len(records) and self.options.quote is None:
-            self._refuse_swallowed_rows([records[i] for i in kept], batch)
+            self._refuse_swallowed_rows(batch)
         return batch
 
     def _columns(self, records: list[str], places: Batch) -> list[Any]:
@@ -176,15 +176,23 @@ class DelimitedFile(TextFile):
             return self._columns(records, places)
         return [column.combine_chunks() for column in table.columns]
 
-    def _refuse_swallowed_rows(self, records: Sequence[str], batch: Batch) -> None:
+    def _refuse_swallowed_rows(self, batch: Batch) -> None:
         """Two stray quotes make one cell of the rows between them, which still look like rows."""
         delimiter, quote = self._dialect.delimiter, self._dialect.quote
+        columns = list(batch.columns.values())
+        is_long = np.any([mask(pc.match_substring_regex(each, "[\r\n]")) for each in columns], 0)
+        rows = np.flatnonzero(is_long)
         values: list[set[str]] = []
-        for row, record in enumerate(records):
-            lines = [line.split(delimiter) for line in lines_of(record) if line.strip()]
-            if len(lines) < 2 or any(len(line) != len(self.names) for line in lines):
+        for row, *cells in zip(rows, *(each.take(rows).tolist() for each in columns), strict=True):
+            cells = [
+                each if re.search("[\r\n]", each) else each.replace(delimiter, "") for each in cells
+            ]
+            lines = [
+                line.split(delimiter) for line in lines_of(delimiter.join(cells)) if line.strip()
+            ]
+            if len(lines) < 2 or any(len(line) != len(columns) for line in lines):
                 continue
-            values = values or [set(map(str.strip, c.tolist())) for c in batch.columns.values()]
+            values = values or [set(map(str.strip, each.tolist())) - {""} for each in columns]
             for first, last, known in zip(lines[0], lines[-1], values, strict=True):
                 pair = {first.strip(), last.strip()}
                 if all(map(looks_like_number, pair)) or pair <= known:

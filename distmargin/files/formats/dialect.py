@@ -49,7 +49,7 @@ class Dialect:
         if self.quote not in standard:
             return lines_of(standard), True
         quote, inner = self.quote, rf"[^{re.escape(self.delimiter)}\r\n]"
-        cell = f"(?<!{inner})Q(?:[^Q]++|QQ)*+Q(?!{inner})".replace("Q", quote)
+        cell = f"(?<!{inner})(?:Q[^Q]*+Q)++(?!{inner})".replace("Q", quote)
         row = rf"(?:[^{quote}\r\n]++|{cell}|(?<={inner}){quote})*+(?:\r\n?|\n|\Z)"
         records = list(filter(None, re.findall(rf"({row})|[\s\S]+", standard)))
         return records, sum(map(len, records)) == len(standard)

@@ -10,7 +10,7 @@ from distmargin.files.options import ReadOptions
 Row = Sequence[str]
 
 _MAX_TITLE_ROWS = 50
-_TOTAL = re.compile(r"((grand|overall) )?(totals?|sum)\W*", re.IGNORECASE)
+_TOTAL = re.compile(r"((grand|overall) )?(totals?|sum|average|mean)\W*", re.IGNORECASE)
 
 
 def find_header(
@@ -41,7 +41,8 @@ def find_header(
     start = next((i for i in range(last) if not is_title(i)), last)
     full = next((i for i in range(start, last + 1) if is_full(rows[i])), start)
     has_header = options.header
-    if has_header is not False and _is_header(rows[full], rows[full + 1 :], width, keys, options):
+    is_full_header = _is_header(rows[full], rows[full + 1 :], width, keys, options)
+    if has_header is not False and is_full_header:
         return numbers[full], True
     if has_header is None:
         has_header = _is_header(rows[start], rows[start + 1 :], width, keys, options)
@@ -53,8 +54,8 @@ def find_header(
     if not has_header:  # blank rows are passed over only on the way to a header
         return numbers[start - 1] + 1 if start else 0, False
     is_nameless = any(len(row) == width and not any(row) for row in sample[: numbers[start]])
-    is_lone = width > 2 and not any(rows[start][1:]) and options.skip_lines is None
-    if is_nameless or is_lone:
+    is_lone = full > start and not any(rows[start][1:])
+    if is_nameless or (is_lone and (width > 2 or is_full_header is None)):
         raise ValueError(
             f"{file} begins with a title, or with a header that lacks names. Name each column, or "
             "pass --skip-lines with the number of lines above the header."
