@@ -1,8 +1,9 @@
 """The scikit-learn estimator that trains XGBoost with a margin-vector objective."""
 
+import itertools
 import secrets
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, get_args
@@ -14,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from distmargin._types import Array
 from distmargin.boosting.settings import StopReason
 from distmargin.data.part import Part
+from distmargin.engines.choice import is_lazy
 from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import (
     BaseClassifier,
@@ -22,6 +24,7 @@ from distmargin.estimators.base import (
     evaluation_part,
 )
 from distmargin.estimators.boosted_trees import BoostedTrees
+from distmargin.estimators.predictor import Labels
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES
 from distmargin.losses.relative import RELATIVE_LOSSES
@@ -30,8 +33,8 @@ from distmargin.xgboost import _params
 from distmargin.xgboost._margins import Margin, get_margin
 from distmargin.xgboost._model import Model
 from distmargin.xgboost._objective import MarginObjective
-from distmargin.xgboost._schedule import is_stalled
 from distmargin.xgboost._training import XGBoostParams, XGBoostState
+from distmargin.xgboost._tree_size import is_stalled
 from distmargin.xgboost._trees import Trees
 
 _AS_IN_THE_BOOSTERS = ("n_estimators", "early_stopping", "validation_fraction", "n_iter_no_change")
@@ -87,7 +90,8 @@ class XGBMarginClassifier(BaseClassifier):
     class_weight : dict or "balanced", optional
         Factors on the sample weights of each class.
     warm_start : bool, default=False
-        Keep the fitted rounds, and add more up to `n_estimators`.
+        Keep the fitted rounds, and add more up to `n_estimators`. The rows may be new, and bring
+        new ranges and categories. Early stopping then watches the validation loss too.
     random_state : int or None, default=0
         Seeds the validation split and XGBoost's sampling.
     n_jobs : int, optional
@@ -146,7 +150,15 @@ class XGBMarginClassifier(BaseClassifier):
     }
 
     def fit(
-        self, X: Any, y: Any, sample_weight: Any = None, *, eval_set: Sequence[Any] | None = None
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        eval_set: Sequence[Any] | None = None,
+        X_val: Any = None,
+        y_val: Any = None,
+        sample_weight_val: Any = None,
     ) -> Self:
         """Train where the rows are, with the arguments of `MarginBoostClassifier.fit`.
 
@@ -164,7 +176,7 @@ class XGBMarginClassifier(BaseClassifier):
             state,
             self.n_estimators,
             Part(X, y, sample_weight),
-            evaluation_part(eval_set),
+            evaluation_part(eval_set, X_val, y_val, sample_weight_val),
         )
         if n_earlier:
             history = continued_history(self.history_, n_earlier, history)
@@ -178,6 +190,26 @@ class XGBMarginClassifier(BaseClassifier):
         """Class probabilities by the loss's own link, shape (n, m)."""
         check_is_fitted(self)
         return self._predict(X, self._margin.probabilities, "probability")
+
+    def staged_predict(self, X: Any) -> Iterator[Any]:
+        """Yield what `predict` would give after each round."""
+        self._check_fitted()
+        return self._staged(X, Labels(self.classes_), "prediction")
+
+    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
+        """Yield what `predict_proba` would give after each round."""
+        self._check_fitted()
+        return self._staged(X, self._margin.probabilities, "probability")
+
+    def _staged(self, X: Any, finish: Callable[[Array], Array], name: str) -> Iterator[Any]:
+        if is_lazy(X):
+            for n_rounds in range(1, self.n_estimators_ + 1):
+                yield self._predict(X, finish, name, self._model.first(n_rounds))
+            return
+        table = self._schema.table(self._schema.align(X, type(self).__name__))
+        with self._local_threads() as threads:
+            steps = (each.scores(table, threads) for each in self._model.each_round())
+            yield from map(finish, itertools.accumulate(steps))
 
     def get_booster(self) -> xgboost.Booster:
         """A new plain booster with the fitted trees, which stock XGBoost can save, load and serve.
@@ -262,13 +294,16 @@ class XGBMarginClassifier(BaseClassifier):
             "margin": self.objective_.margin,
             "skip_zeros": self._model.skip_zeros,
             "stop_reason": self.stop_reason_,
+            "rows_digest": self._model.rows_digest,
         }
         return fitted, self._model.trees.to_arrays()
 
     def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
         objective = MarginObjective(fitted["loss"], fitted["margin"])
         trees = Trees.read(file, self._schema)
-        model = Model(self._schema, objective, bool(fitted["skip_zeros"]), trees)
+        digest = fitted.get("rows_digest")
+        require(isinstance(digest, str | None), "the digest of the rows is malformed")
+        model = Model(self._schema, objective, bool(fitted["skip_zeros"]), trees, digest)
         require(fitted["stop_reason"] in get_args(StopReason), "the stop reason is unknown")
         self._set_model(model, fitted["stop_reason"])
 

@@ -2,6 +2,7 @@
 
 import functools
 import json
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -28,6 +29,7 @@ class Model:
     objective: MarginObjective
     skip_zeros: bool
     trees: Trees
+    rows_digest: str | None = None  # of the last fit's training rows
 
     @property
     def n_rounds(self) -> int:
@@ -36,16 +38,29 @@ class Model:
     def scores(self, table: Table, threads: Threads) -> Array:
         """Margin vectors, shape (n, m)."""
         margins = np.empty((table.n_rows, len(self.schema.classes)))
-        booster = self._predictor
+        raw_scores = self.raw_scorer()
 
         def score(chunk: Chunk) -> None:
-            raw = booster.inplace_predict(cells(chunk, self.skip_zeros), predict_type="margin")
-            margins[chunk.rows] = centred(raw)
+            margins[chunk.rows] = centred(raw_scores(chunk))
 
         threads.map(score, chunks_of([table]))
         return margins
 
-    def serialized(self) -> bytearray:
+    def raw_scorer(self) -> Callable[[Chunk], Array]:
+        """A function that any thread may call for XGBoost's float32 scores, shape (n, m)."""
+        predict = functools.partial(self._predictor.inplace_predict, predict_type="margin")
+        return lambda chunk: np.asarray(predict(cells(chunk, self.skip_zeros)))
+
+    def first(self, n_rounds: int) -> "Model":
+        """The model as it was after so many rounds."""
+        rounds = self.trees.split(len(self.schema.classes))[:n_rounds]
+        return replace(self, trees=Trees.join(rounds))
+
+    def each_round(self) -> Iterator["Model"]:
+        """Models of one round each, whose scores add up to this one's."""
+        return (replace(self, trees=each) for each in self.trees.split(len(self.schema.classes)))
+
+    def _serialized(self) -> bytearray:
         """The trees in XGBoost's model format, for coded rows."""
         return _ubjson.dumps(self._document())
 
@@ -70,7 +85,7 @@ class Model:
     @functools.cached_property
     def _predictor(self) -> xgboost.Booster:
         # Our threads share it, each on its own chunk.
-        return xgboost.Booster({"nthread": 1}, model_file=self.serialized())
+        return xgboost.Booster({"nthread": 1}, model_file=self._serialized())
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self))  # without the cached booster

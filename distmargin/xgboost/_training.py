@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import xgboost
@@ -15,6 +15,7 @@ from distmargin.boosting.settings import StopReason
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
+from distmargin.data.fingerprint import sum_of_rows
 from distmargin.data.holdout import RowIdentity
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
@@ -29,7 +30,8 @@ from distmargin.xgboost._margins import ScoredRows, get_margin
 from distmargin.xgboost._metrics import evaluate
 from distmargin.xgboost._model import Model
 from distmargin.xgboost._objective import MarginObjective
-from distmargin.xgboost._schedule import Stopping, TreeSize
+from distmargin.xgboost._stopping import Stopping
+from distmargin.xgboost._tree_size import TreeSize
 from distmargin.xgboost._trees import Trees
 
 _MAX_TOTAL_WEIGHT = 2.0**40  # XGBoost squares sums of weights in float32
@@ -54,10 +56,10 @@ class XGBoostParams:
     random_state: int
 
 
-@dataclass(frozen=True)
-class _Started:
+class _Started(NamedTuple):
     schema: Schema
     skip_zeros: bool
+    rows_digest: str | None
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ class XGBoostState:
     @classmethod
     def resuming(cls, settings: XGBoostParams, model: Model) -> "XGBoostState":
         rounds = model.trees.split(len(model.schema.classes))
-        return cls(settings, _Started(model.schema, model.skip_zeros), rounds)
+        return cls(settings, _Started(model.schema, model.skip_zeros, model.rows_digest), rounds)
 
     @property
     def n_rounds(self) -> int:
@@ -87,7 +89,8 @@ class XGBoostState:
     def model(self) -> Model:
         assert self.started is not None
         trees = Trees.join(self.rounds)
-        return Model(self.started.schema, self.settings.objective, self.started.skip_zeros, trees)
+        schema, skip_zeros, rows_digest = self.started
+        return Model(schema, self.settings.objective, skip_zeros, trees, rows_digest)
 
     def program(self) -> Program:
         return _Program(self.settings, self.model() if self.rounds else None)
@@ -97,6 +100,9 @@ class XGBoostState:
             self.rounds.append(event.trees)
             return event.metrics
         if isinstance(event, _Started):
+            if self.started is not None:
+                schemas = self.started.schema, event.schema
+                self.rounds = [each.with_new_categories(*schemas) for each in self.rounds]
             self.started = event
         else:
             self.stop_reason = event.reason
@@ -112,7 +118,7 @@ class _Program:
     def __call__(self, data: RankData, collective: Collective, threads: Threads) -> Iterator[Any]:
         # All that can go wrong with the data does so here, before XGBoost opens a socket.
         rank = _Rank(self.settings, self.start, data, collective, threads)
-        yield _Started(rank.schema, rank.skip_zeros)
+        yield _Started(rank.schema, rank.skip_zeros, rank.rows_digest)
         with communicator(collective):
             yield from rank.boost()
 
@@ -127,12 +133,19 @@ class _Rank:
         threads: Threads,
     ) -> None:
         """Load the rows, and divide them between training and validation."""
-        self._settings, self._start = settings, start
+        self._settings = settings
         self._collective, self._threads = collective, threads
         self._margin = get_margin(settings.objective.loss, settings.objective.margin)
         known = start.schema if start else None
-        shard = load_shard(data.training, collective, settings.categorical_features, known)
-        self.schema = shard.schema
+        shard = load_shard(
+            data.training, collective, settings.categorical_features, known, extend=True
+        )
+        self.schema, self.rows_digest = shard.schema, str(sum_of_rows(shard, collective, threads))
+        if start:
+            _check_rounds_left(start, settings.n_estimators, self.rows_digest)
+            trees = start.trees.with_new_categories(start.schema, self.schema)
+            start = replace(start, schema=self.schema, trees=trees)
+        self._start = start
         self.skip_zeros = start.skip_zeros if start else should_skip_zeros(shard, collective)
 
         identity = RowIdentity(shard, _row_hashes(shard, threads), collective)
@@ -174,7 +187,7 @@ class _Rank:
             booster.boost(training.matrix, number, grad=gradient, hess=hessian)
             del gradient, hessian
             before, (rows, metrics) = metrics, self._measure(booster, training, validation)
-            trees = Trees.of(booster[number : number + 1])
+            trees = Trees.of(booster[number - done : number - done + 1])
             yield _Round(trees, metrics)
             if ending := stopping.after(number + 1, metrics, has_splits=trees.most_leaves > 1):
                 yield ending
@@ -203,7 +216,9 @@ class _Rank:
 
         def binned(shard: Shard, weights: Array, like: xgboost.DMatrix | None) -> _Binned:
             matrix = quantile_matrix(shard, weights, self.skip_zeros, params, like)
-            return _Binned(matrix, shard.labels[weights > 0], weights[weights > 0])
+            used = weights > 0
+            first_scores = self._first_scores(shard, used)
+            return _Binned(matrix, shard.labels[used], weights[used], first_scores)
 
         training = binned(*self._training, None)
         validation = self._validation and binned(*self._validation, training.matrix)
@@ -213,8 +228,20 @@ class _Rank:
         )
         _params.resolve_column_names(params, self.schema)
         cached = [each.matrix for each in (training, validation) if each]
-        saved = self._start.serialized() if self._start else None
-        return xgboost.Booster(params, cached, saved), training, validation
+        return xgboost.Booster(params, cached), training, validation
+
+    def _first_scores(self, shard: Shard, used: Array) -> Array | None:
+        """A warm start's, from the raw cells. Its thresholds may lie inside the new rows' bins."""
+        if self._start is None:
+            return None
+        scores = np.empty((len(used), len(self.schema.classes)), np.float32)
+        raw_scores = self._start.raw_scorer()
+
+        def score(chunk: Chunk) -> None:
+            scores[chunk.rows] = raw_scores(chunk)
+
+        self._threads.map(score, chunks_of(shard.tables))
+        return np.asarray(scores[used])
 
     def _measure(
         self, booster: xgboost.Booster, training: "_Binned", validation: "_Binned | None"
@@ -237,6 +264,7 @@ class _Binned:
     matrix: xgboost.DMatrix
     labels: Array
     weights: Array
+    first_scores: Array | None  # to which the booster adds
 
     @property
     def n_bins(self) -> int:
@@ -248,7 +276,18 @@ class _Binned:
             scores = booster.predict(self.matrix, output_margin=True)  # read from XGBoost's cache
         else:  # XGBoost 3.5 refuses to predict before the first round
             scores = np.zeros(shape, np.float32)
-        return ScoredRows(scores.reshape(shape), self.labels, self.weights)
+        scores = scores.reshape(shape)
+        if self.first_scores is not None:
+            scores = scores + self.first_scores
+        return ScoredRows(scores, self.labels, self.weights)
+
+
+def _check_rounds_left(start: Model, n_estimators: int, rows_digest: str) -> None:
+    if n_estimators == start.n_rounds and rows_digest != start.rows_digest:
+        raise ValueError(
+            f"warm_start keeps the {n_estimators} rounds already fitted, so n_estimators="
+            f"{n_estimators} leaves none to learn these rows. Raise it, or set warm_start=False."
+        )
 
 
 def _row_hashes(shard: Shard, threads: Threads) -> Array:

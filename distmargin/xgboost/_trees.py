@@ -78,6 +78,22 @@ class Trees:
             for i, (start, stop) in enumerate(itertools.pairwise(node_starts))
         ]
 
+    def with_new_categories(self, old: Schema, new: Schema) -> Self:
+        """The same trees under a schema with more categories, which go on as missing values did."""
+        if all(len(new.categories[i]) == len(each) for i, each in old.categories.items()):
+            return self
+        counts, features = self.nodes["category_counts"].copy(), self.nodes["split_indices"]
+        splits = np.flatnonzero(counts)
+        sets = np.split(self.categories, np.cumsum(counts[splits])[:-1])
+        for index, node in enumerate(splits):
+            if not self.nodes["default_left"][node]:
+                first, end = (len(each.categories[features[node]]) for each in (old, new))
+                sets[index] = np.append(sets[index], np.arange(first, end, dtype=np.int32))
+                counts[node] += end - first
+        return type(self)(
+            self.sizes, self.nodes | {"category_counts": counts}, np.concatenate(sets)
+        )
+
     @property
     def leaves(self) -> Array:
         """How many each tree has."""

@@ -7,13 +7,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import dask.array as da
 import numpy as np
 import pandas as pd
 import pytest
+import sklearn
 import xgboost
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
+import distmargin
 from distmargin.losses import LOSS_NAMES
 from distmargin.xgboost import MarginObjective, XGBMarginClassifier
 
@@ -145,6 +150,66 @@ def test_a_warm_start_carries_on(blobs):
         model.set_params(n_estimators=2).fit(X, y)
     with pytest.raises(ValueError, match="cannot change the objective"):
         model.set_params(n_estimators=12, loss="logit").fit(X, y)
+
+
+def test_a_warm_start_learns_changed_labels_however_sure_it_was():
+    X, y = np.repeat(np.arange(3.0), 100)[:, None], np.repeat(np.arange(3), 100)
+    model = classifier(n_estimators=60, margin="absolute", warm_start=True).fit(X, y)
+    changed = (y + 1) % 3
+    with pytest.raises(ValueError, match="leaves none to learn these rows"):
+        model.set_params(n_estimators=model.n_estimators_).fit(X, changed)
+    model.set_params(n_estimators=300).fit(X, changed, X_val=X, y_val=changed)
+    assert model.score(X, changed) == 1
+
+
+def test_a_warm_start_starts_from_the_true_scores_of_rows_in_a_new_range():
+    old, new = np.linspace(0, 1, 200)[:, None], np.linspace(0, 3, 600)[:, None]
+    model = classifier(warm_start=True).fit(old, old[:, 0] > 0.5)
+    labels = (new[:, 0] > 0.5) ^ (new[:, 0] > 1.5)
+    model.set_params(n_estimators=40, booster_params={"max_bin": 4}).fit(new, labels)
+    assert model.history_["train_error"].iloc[-1] == pytest.approx(1 - model.score(new, labels))
+    assert model.score(new, labels) > 0.95
+
+
+@pytest.mark.filterwarnings("ignore:.*categor")
+@pytest.mark.parametrize("missing_label", range(3))
+def test_a_warm_start_learns_new_categories(missing_label, tmp_path):
+    def shops(codes):
+        frame = pd.DataFrame({"shop": [f"s{code}" if code else None for code in codes]})
+        return frame, np.where(codes, codes % 3, missing_label)
+
+    X, y = shops(np.arange(900) % 18)
+    model = classifier(warm_start=True).fit(*shops(np.arange(600) % 9))
+    before = model.predict_proba(X)
+    model.set_params(n_estimators=50).fit(X, y).save(tmp_path / "model")
+    model = distmargin.load(tmp_path / "model").fit(X, y)  # the same rows need no further round
+    assert model.score(X, y) == 1
+    np.testing.assert_allclose(list(model.staged_predict_proba(X))[9], before, atol=1e-5)
+    served = model.get_booster().inplace_predict(X.astype("category"))
+    np.testing.assert_allclose(served, model.predict_proba(X), atol=1e-5)
+
+
+def test_stages_are_the_shorter_fits(blobs):
+    X, y, X_test, _ = blobs
+    model, shorter = (classifier(n_estimators=n).fit(X, y + 5) for n in (6, 2))
+    stages = list(model.staged_predict(X_test))
+    assert len(stages) == 6
+    np.testing.assert_array_equal(stages[1], shorter.predict(X_test))
+    np.testing.assert_array_equal(stages[5], model.predict(X_test))
+    lazy = list(model.staged_predict_proba(da.from_array(X_test)))[1].compute(scheduler="sync")
+    np.testing.assert_allclose(lazy, shorter.predict_proba(X_test), atol=1e-6)
+
+
+def test_a_pipeline_transforms_the_validation_rows(blobs):
+    X, y, X_test, y_test = blobs
+    weights = 1.0 + y_test
+    with sklearn.config_context(enable_metadata_routing=True):
+        model = classifier().set_fit_request(X_val=True, y_val=True, sample_weight_val=True)
+        pipeline = make_pipeline(StandardScaler(), model, transform_input=["X_val"])
+        pipeline.fit(X + 50, y, X_val=X_test + 50, y_val=y_test, sample_weight_val=weights)
+    error = np.average(pipeline.predict(X_test + 50) != y_test, weights=weights)
+    kept = model.history_.iloc[model.n_estimators_ - 1]
+    assert kept["validation_error"] == pytest.approx(error, abs=1e-6)
 
 
 def test_the_seed_decides_the_model(blobs):

@@ -1,12 +1,10 @@
-"""How large the next trees are, and when the rounds end.
+"""How large the next trees are.
 
-Both depend only on metrics that every rank has to the last bit, so all ranks decide alike.
+It depends only on metrics that every rank has to the last bit, so all ranks decide alike.
 """
 
 from collections.abc import Mapping
 
-from distmargin.boosting.fitting.events import Ending
-from distmargin.boosting.validation.stopping import EarlyStopping
 from distmargin.xgboost._margins import AbsoluteMargin, Margin
 from distmargin.xgboost._trees import Trees
 
@@ -60,27 +58,3 @@ class TreeSize:
             )
             if carried >= 0.7 * gain:
                 self.leaves = min(2 * self.leaves, self._usual)
-
-
-class Stopping:
-    def __init__(self, patience: int, early: bool) -> None:
-        self._patience = patience
-        self._early = EarlyStopping(patience) if early else None
-        self._unobserved = 0  # a warm start's rounds, except its last
-        self._rounds_without_splits = 0
-
-    def resume(self, n_rounds: int, metrics: Mapping[str, float]) -> None:
-        self._unobserved = n_rounds - 1
-        self.after(n_rounds, metrics, has_splits=True)
-
-    def after(self, n_rounds: int, metrics: Mapping[str, float], has_splits: bool) -> Ending | None:
-        """None while the fit should go on."""
-        if self._early:
-            self._early.observe(metrics["validation_error"], metrics["validation_brier"])
-            if self._early.is_out_of_patience:
-                return Ending("early_stopping", self._unobserved + self._early.best_round, [])
-        # One such round proves nothing, since each node sees only some of the features.
-        self._rounds_without_splits = 0 if has_splits else self._rounds_without_splits + 1
-        if metrics["train_loss"] == 0 or self._rounds_without_splits >= self._patience:
-            return Ending("no_progress" if metrics["train_error"] else "perfect_fit", n_rounds, [])
-        return None
