@@ -2,12 +2,14 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 
-.PHONY: covertype test lint acceptance benchmark docs wheel
+.PHONY: covertype development test lint acceptance benchmark docs wheel
 
 covertype: $(VENV)/.core
 	$(BIN)/dask-submit --workers 2 jobs/covertype.py $(ARGS)
+
+development: $(VENV)/.development $(VENV)/.docs
 
 test: $(VENV)/.development
 	$(BIN)/pytest --numprocesses 2 --dist loadfile $(ARGS)
@@ -20,7 +22,7 @@ lint: $(VENV)/.development
 
 acceptance: $(VENV)/.development
 	.ci/network-tools
-	$(BIN)/pytest -m acceptance --timeout 1800 $(ARGS)
+	$(BIN)/pytest -m "acceptance or kernels" --timeout 1800 $(ARGS)
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/run.py $(ARGS)

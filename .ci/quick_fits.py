@@ -51,8 +51,8 @@ def main(folder):
         check(model, frame.drop(columns="when"), frame, folder)
 
     booster = distmargin.MarginBoostClassifier(n_estimators=5, verbose=False)
-    loopback = {"host": "127.0.0.1", "dashboard_address": None, "processes": False}
-    with Client(n_workers=2, threads_per_worker=1, **loopback):
+    loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "protocol": "tcp://"}
+    with Client(n_workers=2, threads_per_worker=1, processes=False, **loopback):
         for model in booster, XGBMarginClassifier(n_estimators=5, verbose=False):
             check(model, dd.from_pandas(frame, 2), frame, folder)
 

@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PATHS = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 PAGES = {path.relative_to(ROOT).as_posix(): path.read_text("utf-8") for path in PATHS}
-# The second is run with the XGBoost tests, on both of its versions.
+# The second is run with the XGBoost tests.
 RUN_APART = {"docs/tutorial.md", "docs/xgboost.md"}
 EXAMPLES = {
     name: blocks

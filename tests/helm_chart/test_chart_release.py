@@ -36,7 +36,11 @@ from distmargin.compute.jit import cache as kernel_cache
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs all of 127.0.0.0/8")
 
 BUILD_CACHE = ROOT / "build/kernels"
-VALUES_FILES = sorted(CHART.glob("values*.yaml"))
+# The others change only quantities and placement, and `test_chart_values.py` checks them too.
+VALUES_FILES = [
+    pytest.param(path, marks=() if path.stem == "values" else pytest.mark.acceptance)
+    for path in sorted(CHART.glob("values*.yaml"))
+]
 KINDS = ["deployments", "jobs", "services", "configmaps", "secrets", "networkpolicies", "roles"]
 KINDS += ["rolebindings", "serviceaccounts", "persistentvolumeclaims", "daskjobs"]
 AWKWARD = ["$(POD_IP)", "$$(POD_IP)", "$$", "$HOME", "`id`; id", "{{ .Values }}", "<no value>"]

@@ -81,7 +81,14 @@ def fit(data, booster=MarginBoostClassifier, eval_set=None, **parameters):
     return booster(**parameters).fit(data, "label", "weight", eval_set=eval_set)
 
 
-@pytest.mark.parametrize("booster", BOOSTERS)
+# An engine runs any program alike, and `tests/boosting` runs each booster on several ranks.
+@pytest.mark.parametrize(
+    "booster",
+    [
+        pytest.param(each, marks=() if each is MarginBoostClassifier else pytest.mark.acceptance)
+        for each in BOOSTERS
+    ],
+)
 def test_boosters_grow_the_trees_of_one_process(frame, booster):
     options = {"early_stopping": True, "n_iter_no_change": 2, "class_weight": "balanced"}
     model = fit(frame, booster, **options)
@@ -218,7 +225,9 @@ def test_vectors(vectors, kind):
     [
         LinearMultiSVC(tol=1e-5),
         KernelMultiSVC(tol=1e-5),
-        KernelMarginClassifier(tol=1e-5, n_components=40),
+        pytest.param(
+            KernelMarginClassifier(tol=1e-5, n_components=40), marks=pytest.mark.acceptance
+        ),
     ],
     ids=lambda machine: type(machine).__name__,
 )
