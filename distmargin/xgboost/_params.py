@@ -113,5 +113,6 @@ def _known_names() -> frozenset[str]:
             for name, value in member.items():
                 yield from names(value) if isinstance(value, dict | list) else [name]
 
-    config = json.loads(xgboost.Booster({"num_feature": 1}).save_config())
+    row = xgboost.DMatrix([[0.0]], [0.0], nthread=1)
+    config = json.loads(xgboost.train({"nthread": 1}, row, num_boost_round=1).save_config())
     return frozenset([*names(config["learner"]), "verbosity"]) - {"name"}
