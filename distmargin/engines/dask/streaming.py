@@ -48,15 +48,14 @@ class Stream:
         given = vars(whole)
         lazy = {name: each for name, each in given.items() if dask.is_dask_collection(each)}
         uncut = [whole_rows(each) if _is_array(each) else each for each in lazy.values()]
-        blocks = blocks_together(uncut)
+        blocks = blocks_together(uncut) if uncut else []  # an eval_set may be all in memory
         self._counts = dict(zip(lazy, map(len, blocks), strict=True))
         plain = {name: each if np.isscalar(each) else None for name, each in given.items()}
         self.may_line_up = len(set(self._counts.values())) == 1 and all(
             name in lazy or each is plain[name] for name, each in given.items()
         )
-        keep = dask.delayed(
-            functools.partial(_keep_blocks, self._spill, len(blocks[0]) // n_workers)
-        )
+        n_expected = max(self._counts.values(), default=0) // n_workers
+        keep = dask.delayed(functools.partial(_keep_blocks, self._spill, n_expected))
         self.parts = [
             keep(*(plain | dict(zip(lazy, each, strict=True))).values())
             for each in itertools.zip_longest(*blocks)
