@@ -34,7 +34,7 @@ def to_shap(model: Any, X: Any) -> Any:
     cells = numbers.astype(object)
     if not sparse.issparse(matrix):
         for feature, column in enumerate(each_column(matrix)):
-            if feature in schema.categories or feature in schema.times:
+            if any(feature in each for each in (schema.categories, schema.times, schema.texts)):
                 cells[:, feature] = pd.Series(column).astype(object).map(str)
     return shap.Explanation(
         parts[:, :-1],

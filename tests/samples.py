@@ -7,7 +7,9 @@ import distmargin
 from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.dataset import Dataset, RawRows
 from distmargin.data.part import Part, RankData
+from distmargin.data.shard import load_shard
 from distmargin.engines.choice import InProcessRanks
+from distmargin.engines.local import LocalEngine
 
 BOOSTERS = [
     distmargin.GentleBoostClassifier,
@@ -80,3 +82,15 @@ def binned_rows(data, collective, threads, **options):
     raw = RawRows(data, MarginBoost, params, None, collective, threads)
     features = raw.find_features(lanes=4)
     return Dataset(features.bins, raw.n_classes, raw.binned(features))
+
+
+def shard_on_ranks(frame, n_ranks, **options):
+    """Rank 0's shard, of a frame with the column "label"."""
+    cuts = np.array_split(np.arange(len(frame)), n_ranks)
+    ranks = [RankData([Part(frame.iloc[rows], "label")]) for rows in cuts]
+
+    def program(data, collective, threads):
+        yield load_shard(data.training, collective, **options)
+
+    (shard,) = LocalEngine(ranks, 1).attempt(program)
+    return shard

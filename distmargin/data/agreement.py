@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
-from distmargin.data import columns, times
+from distmargin.data import columns, strings, times
 from distmargin.data.part import column_at, column_names, has_string_names
 from distmargin.data.partition import Partition
 from distmargin.data.schema import (
@@ -26,11 +26,26 @@ from distmargin.data.schema import (
 )
 
 _LABEL = "y"  # as messages name it
-_CATEGORY, _ZONE = "category", "zone"
+_FEW_STRINGS = 254  # each of which can have a bin, so they are never free text
+
+
+class _Sort(NamedTuple):
+    """What one partition's column holds, if not plain numbers."""
+
+    feature: int
+    kind: str  # one of `times.KINDS`, or of those below
+    zone: str | None = None
+
+
+_STRINGS, _ISO_DATES, _BLANKS = "strings", "ISO dates", "strings, all missing"
+_CODES = "other categories"
 
 
 def agree_on_schema(
-    partitions: Sequence[Partition], requested: Any, collective: Collective
+    partitions: Sequence[Partition],
+    categorical_features: Any,
+    text_features: Any,
+    collective: Collective,
 ) -> Schema:
     """Find the columns, categories and classes of all ranks' rows. Every rank must call this."""
     n_features, names, are_strings = first_header(partitions, collective)
@@ -48,11 +63,23 @@ def agree_on_schema(
     def matrices(exact: bool) -> Iterator[Any]:
         return (bare.align(each.matrix(exact), "another partition") for each in partitions)
 
-    typed = {each for matrix in matrices(exact=False) for each in _typed_columns(matrix)}
-    typed = {tuple(each) for some in collective.allgather_json(sorted(typed)) for each in some}
-    timed = {feature: kind for feature, kind, _ in sorted(typed) if kind in times.KINDS}
-    bare = replace(bare, times=timed, zones=_zones(typed, bare))
-    categorical = _resolve(requested, bare) | {i for i, kind, _ in typed if kind == _CATEGORY}
+    named = positions_of(categorical_features, bare, "categorical_features")
+    is_listed = not (text_features is None or isinstance(text_features, str | bool | np.bool_))
+    texts = positions_of(text_features if is_listed else None, bare, "text_features")
+    mine = {each for matrix in matrices(exact=False) for each in _sorts(matrix, named | texts)}
+    sorts = {_Sort(*each) for some in collective.allgather_json(list(mine)) for each in some}
+
+    def holding(*kinds: str) -> set[int]:
+        return {each.feature for each in sorts if each.kind in kinds}
+
+    timed = {i: kind for kind in times.KINDS for i in sorted(holding(kind))}
+    timed |= dict.fromkeys(sorted(holding(_ISO_DATES) - holding(_STRINGS, _CODES)), "date")
+    bare = replace(bare, times=timed, zones=_zones(sorts, timed, bare))
+    _check_texts(texts, named, holding(_STRINGS, _BLANKS), bare)
+    categorical = (named | holding(_STRINGS, _CODES) | (holding(_BLANKS) - timed.keys())) - texts
+    if text_features is not None:
+        unnamed = holding(_STRINGS) - named
+        texts |= _too_varied(matrices(exact=True), sorted(categorical), unnamed, bare, collective)
 
     local = _union((columns.factorize(each.labels, _LABEL)[1] for each in partitions), _LABEL)
     (classes,) = _union_over_ranks([local], [_LABEL], collective)
@@ -60,8 +87,8 @@ def agree_on_schema(
         raise ValueError(
             f"y holds only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
         )
-    categories = _categories(matrices(exact=True), sorted(categorical), bare, collective)
-    return replace(bare, categories=categories, classes=classes)
+    categories = _categories(matrices(exact=True), sorted(categorical - texts), bare, collective)
+    return replace(bare, categories=categories, classes=classes, texts=frozenset(texts))
 
 
 def with_new_categories(
@@ -93,10 +120,67 @@ def _categories(
     return dict(zip(features, merged, strict=True))
 
 
-def _zones(typed: set[tuple[int, str, str]], schema: Schema) -> dict[int, str]:
+def _check_texts(texts: set[int], named: set[int], with_strings: set[int], schema: Schema) -> None:
+    if both := texts & named:
+        raise ValueError(
+            f"Column {schema.name_of(min(both))} is in both text_features and "
+            "categorical_features. Leave it out of one."
+        )
+    if others := texts - with_strings:
+        raise ValueError(
+            f"text_features names column {schema.name_of(min(others))}, which does not hold "
+            "strings. Leave it out, or convert it with astype(str)."
+        )
+
+
+def _too_varied(
+    matrices: Iterable[Any],
+    features: list[int],
+    may_be_text: set[int],
+    schema: Schema,
+    collective: Collective,
+) -> set[int]:
+    """Those with too many values to list, and those that `may_be_text` and seldom repeat one.
+
+    Values are counted by their hashes, and only up to the limit, so memory is bounded.
+    """
+    if not features:
+        return set()
+    distinct = [np.empty(0) for _ in features]
+    n_present = np.zeros(len(features), np.int64)
+    for matrix in matrices:
+        for i, feature in enumerate(features):
+            if len(distinct[i]) > MAX_CATEGORIES:
+                continue
+            cells = schema.cells(column_at(matrix, feature), feature)
+            for chunk in strings.hashed_chunks(cells, f"Column {schema.name_of(feature)}"):
+                hashes = chunk[~np.isnan(chunk)]
+                n_present[i] += len(hashes)
+                distinct[i] = pd.unique(np.concatenate([distinct[i], hashes]))
+                if len(distinct[i]) > MAX_CATEGORIES:
+                    break
+    # Each hash goes to one rank, which counts it once.
+    received = collective.all_to_all(
+        [
+            tuple(each[each % collective.size == rank] for each in distinct)
+            for rank in range(collective.size)
+        ]
+    )
+    owned = np.array([len(pd.unique(np.concatenate(each))) for each in zip(*received, strict=True)])
+    n_distinct, n_present = collective.allreduce(np.array([owned, n_present], np.int64))
+    return {
+        feature
+        for feature, count, n_cells in zip(features, n_distinct, n_present, strict=True)
+        if count > MAX_CATEGORIES
+        or (feature in may_be_text and count > _FEW_STRINGS and 2 * count > n_cells)
+    }
+
+
+def _zones(sorts: set[_Sort], timed: dict[int, str], schema: Schema) -> dict[int, str]:
     """Each date column's zone, which is UTC where it has several."""
     zones: dict[int, str] = {}
-    for feature, zone in sorted((i, zone) for i, kind, zone in typed if kind == _ZONE):
+    found = ((i, zone) for i, _, zone in sorts if zone is not None and timed.get(i) == "date")
+    for feature, zone in sorted(found):
         if bool(zones.setdefault(feature, zone)) != bool(zone):
             raise ValueError(
                 f"Column {schema.name_of(feature)} holds times with a time zone and times without "
@@ -150,24 +234,32 @@ def _as_bytes(value: Any) -> Array:
     return np.frombuffer(json.dumps(value).encode(), np.uint8)
 
 
-def _typed_columns(matrix: Any) -> Iterator[tuple[int, str, str]]:
-    """Facts about columns: that one holds categories, a kind of time, or times in a zone."""
+def _sorts(matrix: Any, declared: set[int]) -> Iterator[_Sort]:
+    """Strings in a column that the user has `declared` are never taken for dates."""
     if not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind in "biuf":
         return  # without a visit to each of what may be millions of sparse columns
     dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype] * matrix.shape[1]
     for feature, dtype in enumerate(dtypes):
         if dtype.kind not in "biuf":
             column = column_at(matrix, feature)
-            if columns.is_categorical(column):
-                yield feature, _CATEGORY, ""
             if kind := times.kind_of(column):
-                yield feature, kind, ""
-            if kind == "date":
-                yield from ((feature, _ZONE, zone) for zone in times.zones_of(column))
+                zones = times.zones_of(column) if kind == "date" else ()
+                yield from (_Sort(feature, kind, zone) for zone in (None, *zones))
+            if columns.is_categorical(column):
+                yield from _sorts_of_categories(column, feature, feature in declared)
 
 
-def _resolve(requested: Any, schema: Schema) -> set[int]:
-    """The positions that `categorical_features` gives as names, positions or a mask."""
+def _sorts_of_categories(column: Any, feature: int, is_declared: bool) -> list[_Sort]:
+    if not strings.holds_strings(column):
+        return [_Sort(feature, _CODES)]
+    is_declared |= isinstance(column.dtype, pd.CategoricalDtype)
+    if is_declared or (read := times.read_iso(column)) is None:
+        return [_Sort(feature, _STRINGS)]
+    return [_Sort(feature, _ISO_DATES, zone) for zone in read[1]] or [_Sort(feature, _BLANKS)]
+
+
+def positions_of(requested: Any, schema: Schema, parameter: str) -> set[int]:
+    """The positions that a `parameter` gives as names, positions or a mask."""
     entries = [] if requested is None else list(requested)
     if len(entries) == schema.n_features and all(isinstance(e, bool | np.bool_) for e in entries):
         return set(np.flatnonzero(entries).tolist())
@@ -183,7 +275,7 @@ def _resolve(requested: Any, schema: Schema) -> set[int]:
             positions.add(names.index(str(entry)))
         else:
             raise ValueError(
-                f"categorical_features holds {entry!r}, which is not a column of X. Give names, "
+                f"{parameter} holds {entry!r}, which is not a column of X. Give names, "
                 f"positions below {schema.n_features}, or one boolean for each column."
             )
     return positions

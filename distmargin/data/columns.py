@@ -53,15 +53,6 @@ def as_numbers(column: Any, name: str) -> Array:
         raise type(error)(f"Column {name} must hold numbers or strings: {error}") from error
 
 
-def as_strings(column: Any) -> Any:
-    """A column as an Arrow array of large strings, which shares the memory of an Arrow column."""
-    series = pd.Series(column, copy=False)
-    if series.dtype == object and kinds.infer_dtype(series) != "string":
-        series = series.map(str, na_action="ignore").astype(object)
-    cells = pa.array(series, from_pandas=True).cast(pa.large_string())
-    return cells.combine_chunks() if isinstance(cells, pa.ChunkedArray) else cells
-
-
 def marked_values(marks: Iterable[str]) -> frozenset[Any]:
     """The cells that marks of missing values stand for: "-999" is also -999 and -999.0."""
     values: set[Any] = set()

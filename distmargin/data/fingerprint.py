@@ -33,6 +33,7 @@ def fingerprint(
     data: RankData,
     like: Fingerprint | None,
     categorical_features: Any,
+    text_features: Any,
     collective: Collective,
     threads: Threads,
 ) -> Fingerprint:
@@ -44,8 +45,15 @@ def fingerprint(
     _, schema, covers_names = like or Fingerprint("", None)
     with gathering():  # the fit itself says what there is to say
         # Extended, or a new category would pass for a missing cell.
-        shards = [load_shard(data.training, collective, categorical_features, schema, extend=True)]
-        schema = shards[0].schema
+        shard = load_shard(
+            data.training,
+            collective,
+            categorical_features,
+            schema,
+            extend=True,
+            text_features=text_features,
+        )
+        shards, schema = [shard], shard.schema
         if data.evaluation is not None:
             shards.append(load_shard(data.evaluation, collective, schema=schema, role="eval_set"))
     sums = [(shard.total_rows, sum_of_rows(shard, collective, threads)) for shard in shards]

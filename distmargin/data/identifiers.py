@@ -1,5 +1,6 @@
 """Telling that a column looks like an id, which would let a model learn its rows by heart."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from distmargin.data.table import Table
 
 _ID_ROWS = 50  # with fewer rows, a proper feature may well differ in each
 _FIRST_ROWS = 16  # rule out nearly every column, before any is read whole
+_MORE_ROWS = 4096  # and then those of wide ranges
 
 
 def counts_up(values: Array) -> bool:
@@ -35,6 +37,40 @@ def doubt_about_numbers(name: str, n_rising: int) -> str | None:
 def doubt_about_categories(n_distinct: int, n_values: int) -> str | None:
     """As `doubt_about_numbers`."""
     return "differs in every row. If it is an id," if n_distinct == n_values >= _ID_ROWS else None
+
+
+def find_identifiers(
+    schema: Schema, tables: Sequence[Table], total_rows: int, collective: Collective
+) -> frozenset[int]:
+    """A frame's numeric columns of whole numbers that all differ. Every rank must call this."""
+    if schema.column_names is None or total_rows < _ID_ROWS:
+        return frozenset()
+    may_be = np.ones(schema.n_features, np.bool_)
+    may_be[[*schema.categories, *schema.times, *schema.texts]] = False
+    for first in (table.held() for table in tables[:1]):
+        may_be &= _all_differ(first.dense(0, min(first.n_rows, _FIRST_ROWS)).T)
+        if len(left := np.flatnonzero(may_be)):
+            may_be[left] = _all_differ(first.columns(left, 0, min(first.n_rows, _MORE_ROWS)))
+    left = np.flatnonzero(collective.allreduce((~may_be).astype(np.int64)) == 0)
+    return frozenset(i for i in left.tolist() if _differs_everywhere(i, tables, collective))
+
+
+def _all_differ(values: Array) -> Array:
+    """Whether they are distinct whole numbers, along the last axis."""
+    is_whole = np.isfinite(values) & (values == np.rint(values))
+    rising = np.sort(values)
+    return np.asarray(is_whole.all(axis=-1) & (rising[..., 1:] > rising[..., :-1]).all(axis=-1))
+
+
+def _differs_everywhere(feature: int, tables: Sequence[Table], collective: Collective) -> bool:
+    """Equal values meet on one rank."""
+    pieces = (table.columns(np.array([feature]), 0, table.n_rows)[0] for table in tables)
+    values = np.concatenate([np.empty(0), *pieces]) + 0.0  # which makes -0.0 hash as 0.0
+    if collective.size > 1:
+        owners = pd.util.hash_array(values) % collective.size
+        shares = [(values[owners == rank],) for rank in range(collective.size)]
+        values = np.concatenate([each for (each,) in collective.all_to_all(shares)])
+    return collective.count(int(not _all_differ(values))) == 0
 
 
 class IdSigns:

@@ -5,7 +5,7 @@ This takes only what is plainly right. All else, and so every error, is left to 
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,20 +14,29 @@ from distmargin._types import Array
 from distmargin.data import times
 from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.schema import Schema
+from distmargin.data.strings import hash_string
 
 _NUMBERS = frozenset({float, int, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 _TEXT = frozenset({str, np.str_})
 
 
-def code_row(schema: Schema, features: Any) -> Array | None:
-    """The row that a table would hold, float64 (features,), or None if that needs a table."""
+class Row(NamedTuple):
+    """What a table would hold of one row."""
+
+    cells: Array  # float64 (features,)
+    strings: dict[int, str | None]  # for each of `Schema.string_features`; None if missing
+
+
+def code_row(schema: Schema, features: Any) -> Row | None:
+    """The row coded, or None if that needs a table."""
     if type(features) is list and len(features) == 1 and type(features[0]) is dict:
         features = features[0]
     kind, shape = type(features), (1, schema.n_features)
     if kind is np.ndarray and features.shape == shape and features.dtype.kind in "biufO":
-        if features.dtype.kind == "O" or schema.categories or schema.times or schema.missing:
+        needs_coding = schema.categories or schema.texts or schema.times or schema.missing
+        if needs_coding or features.dtype.kind == "O":
             return _code(schema, features[0].tolist())
-        return np.array(features[0], np.float64)
+        return Row(np.array(features[0], np.float64), {})
     if kind is dict:
         return _code_by_key(schema, features)
     if kind is pd.DataFrame and len(features) == 1:
@@ -37,7 +46,7 @@ def code_row(schema: Schema, features: Any) -> Array | None:
     return None
 
 
-def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Array | None:
+def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Row | None:
     if not schema.names and (schema.given_names or len(row) != schema.n_features):
         return None
     try:
@@ -47,8 +56,9 @@ def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Array | None:
     return _code(schema, cells)
 
 
-def _code(schema: Schema, cells: Sequence[Any]) -> Array | None:
+def _code(schema: Schema, cells: Sequence[Any]) -> Row | None:
     coded, unseen = list(cells), []
+    strings: dict[int, str | None] = dict.fromkeys(schema.string_features)
     positions, marks, timed = schema.category_positions, schema.missing_values, schema.times
     for feature, cell in enumerate(cells):
         is_number = type(cell) in _NUMBERS
@@ -56,7 +66,8 @@ def _code(schema: Schema, cells: Sequence[Any]) -> Array | None:
         if is_missing or (marks and (is_number or type(cell) in _TEXT) and cell in marks):
             coded[feature] = np.nan
         elif feature in timed:
-            if feature in positions or (days := _days(schema, feature, cell)) is None:
+            is_coded = feature in positions or feature in strings
+            if is_coded or (days := _days(schema, feature, cell)) is None:
                 return None
             coded[feature] = days
         elif feature in positions:
@@ -65,11 +76,18 @@ def _code(schema: Schema, cells: Sequence[Any]) -> Array | None:
             coded[feature] = positions[feature].get(cell, np.nan)
             if cell not in positions[feature]:
                 unseen.append(feature)
+            if not is_number:
+                strings[feature] = cell
+        elif feature in strings:
+            if type(cell) not in _TEXT and type(cell) is not int:
+                return None
+            strings[feature] = text = str(cell)
+            coded[feature] = hash_string(text)
         elif not is_number:
             return None
     for feature in unseen:
         schema.report_unseen(feature)
-    return np.array(coded, np.float64)
+    return Row(np.array(coded, np.float64), strings)
 
 
 def _is_like(cell: Any, categories: Array) -> bool:

@@ -60,5 +60,8 @@ class _SpilledTable(Table):
     def columns(self, features: Array, start: int, stop: int) -> Array:
         return self.held().columns(features, start, stop)
 
+    def strings(self, feature: int, start: int, stop: int) -> Any:
+        return self.held().strings(feature, start, stop)
+
     def beside(self, more: Array, start: int) -> Table:
         return self.held().beside(more, start)

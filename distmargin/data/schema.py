@@ -1,5 +1,6 @@
 """What a model knows about its inputs: columns, categories and classes."""
 
+import operator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
-from distmargin.data import columns, times
+from distmargin.data import columns, strings, times
 from distmargin.data.findings import Findings, Unseen, report
 from distmargin.data.part import as_matrix, column_at, column_names, each_column, has_string_names
 from distmargin.data.table import ColumnTable, DenseTable, SparseTable, Table
@@ -30,6 +31,9 @@ class Schema:
     zones: dict[int, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()  # further marks of a missing cell, in any column
     takes_days: bool = False  # before format 4, the command gave its times as numbers of days
+    # Columns of which no values are listed, and whose cells are `strings.hash_string`.
+    texts: frozenset[int] = frozenset()
+    worded: frozenset[int] = frozenset()  # read as words, so a new value is no cause for a warning
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
@@ -45,6 +49,12 @@ class Schema:
     def category_positions(self) -> dict[int, dict[Any, int]]:
         """Kept, so that a few rows cost no more where a column has many categories."""
         return {key: columns.positions_in(each) for key, each in self.categories.items()}
+
+    @cached_property
+    def string_features(self) -> tuple[int, ...]:
+        """The columns that `Table.strings` gives: categories that are strings, and `texts`."""
+        listed = {feature for feature, each in self.categories.items() if each.dtype == object}
+        return tuple(sorted(listed | self.texts))
 
     @cached_property
     def missing_values(self) -> frozenset[Any]:
@@ -74,6 +84,7 @@ class Schema:
         return (
             self.n_features == other.n_features
             and (names[0] == names[1] or None in names)
+            and self.texts == other.texts
             and self.classes.tolist() == other.classes.tolist()
             and {key: each.tolist() for key, each in self.categories.items()}
             == {key: each.tolist() for key, each in other.categories.items()}
@@ -125,8 +136,10 @@ class Schema:
 
     def table(self, matrix: Any) -> Table:
         """Code an aligned matrix. A category that training did not see counts as missing."""
-        found = Findings()
-        coded = {i: self._codes(column_at(matrix, i), i, found) for i in self.categories}
+        found, coded = Findings(), {}
+        raw = {i: self.cells(column_at(matrix, i), i) for i in (*self.categories, *self.texts)}
+        for feature, column in raw.items():
+            coded[feature] = self._codes(column, feature, found)
         report(found, self._told if matrix.shape[0] == 1 else None)
         is_sparse = hasattr(matrix, "indptr")
         if is_sparse or (isinstance(matrix, np.ndarray) and matrix.dtype.kind in "biuf"):
@@ -142,17 +155,23 @@ class Schema:
                 if i in coded
                 else columns.as_numbers(self.cells(column, i), self.name_of(i))
                 for i, column in enumerate(each_column(matrix))
-            ]
+            ],
+            {feature: strings.sliceable(raw[feature]) for feature in self.string_features},
         )
 
     def report_unseen(self, feature: int) -> None:
         """Warn that a single row holds a new category, as `table` would."""
-        report(Findings(unseen={f"Column {self.name_of(feature)}": Unseen(1, 1)}), self._told)
+        if feature not in self.worded:
+            report(Findings(unseen={f"Column {self.name_of(feature)}": Unseen(1, 1)}), self._told)
 
     def _codes(self, column: Any, feature: int, found: Findings) -> Array:
-        name, column = f"Column {self.name_of(feature)}", self.cells(column, feature)
+        name = f"Column {self.name_of(feature)}"
+        if feature in self.texts:
+            return strings.hash_column(column, name)
         known, positions = self.categories[feature], self.category_positions[feature]
-        codes, found.unseen[name] = columns.match(column, known, name, positions)
+        codes, unseen = columns.match(column, known, name, positions)
+        if feature not in self.worded:
+            found.unseen[name] = unseen
         return np.where(codes < 0, np.float32(np.nan), codes.astype(np.float32))
 
     def cells(self, column: Any, feature: int) -> Any:
@@ -185,7 +204,7 @@ class Schema:
         )
 
     def _iso_days(self, column: Any, feature: int) -> Array:
-        if (read := times.read_iso(columns.as_strings(column))) is None:
+        if (read := times.read_iso(column)) is None:
             raise ValueError(
                 f"Column {self.name_of(feature)} holds other text than ISO 8601 dates, but it held "
                 'dates in training. Write them as "2024-03-05" or "2024-03-05T14:30:00", or '
@@ -223,6 +242,8 @@ class Schema:
             "zones": {str(key): zone for key, zone in self.zones.items()},
             "missing": self.missing,
             "takes_days": self.takes_days,
+            "texts": sorted(self.texts),
+            "worded": sorted(self.worded),
         }
 
     @classmethod
@@ -237,13 +258,18 @@ class Schema:
             {int(key): zone for key, zone in saved.get("zones", {}).items()},
             tuple(saved.get("missing", ())),
             saved.get("takes_days") is True,
+            frozenset(map(operator.index, saved.get("texts", ()))),
+            frozenset(map(operator.index, saved.get("worded", ()))),
         )
         names = schema.column_names
-        texts = [*(names or ()), *schema.zones.values(), *schema.missing]
+        typed = [*schema.categories, *schema.times, *schema.texts]
+        words = [*(names or ()), *schema.zones.values(), *schema.missing]
         if (
             (names and len(names) != schema.n_features)
-            or not all(isinstance(each, str) for each in texts)
-            or not all(0 <= i < schema.n_features for i in (*schema.categories, *schema.times))
+            or not all(isinstance(each, str) for each in words)
+            or not all(0 <= i < schema.n_features for i in typed)
+            or not schema.texts.isdisjoint(schema.categories)
+            or not schema.worded <= set(schema.string_features)
             or not set(schema.times.values()) <= set(times.KINDS)
             or not all(schema.times.get(i) == "date" for i in schema.zones)
         ):

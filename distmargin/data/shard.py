@@ -13,7 +13,7 @@ from distmargin.compute.exact import MAX_ROWS, to_fixed_point
 from distmargin.data import columns
 from distmargin.data.agreement import agree_on_schema, with_new_categories
 from distmargin.data.findings import Findings, Unseen, gathering, report
-from distmargin.data.identifiers import IdSigns
+from distmargin.data.identifiers import IdSigns, find_identifiers
 from distmargin.data.part import Part
 from distmargin.data.partition import Partition
 from distmargin.data.schema import Schema
@@ -29,6 +29,7 @@ class Shard:
     labels: Array  # int32 positions in `schema.classes`
     weights: Array  # float64 sample weights, without class weights
     total_rows: int  # on all ranks
+    identifiers: frozenset[int] = frozenset()  # see `load_shard`
 
 
 def load_shard(
@@ -39,10 +40,14 @@ def load_shard(
     role: str = "training",
     *,
     extend: bool = False,
+    text_features: Any = None,
 ) -> Shard:
     """Code partitions under `schema`, or under a new one. Every rank must call this.
 
     `extend` appends the rows' new categories to the schema's, so old codes keep their meaning.
+
+    `text_features` is None for an estimator that cannot read text. Otherwise a new schema gets
+    `texts`, and columns that look like ids cause no warning: the shard lists its `identifiers`.
     """
     # Before unpacking, which allocates for every row.
     _check_rows(sum(sum(getattr(part.features, "shape", ())[:1]) for part in parts))
@@ -65,23 +70,29 @@ def load_shard(
         is_new = schema is None
         if schema is not None and extend:
             schema = with_new_categories(schema, partitions, collective)
-        schema = schema or agree_on_schema(partitions, categorical_features, collective)
+        schema = schema or agree_on_schema(
+            partitions, categorical_features, text_features, collective
+        )
         tables, id_signs = [], IdSigns(schema)
         for partition in partitions:
             table = schema.table(matrix := schema.align(partition.matrix()))
-            if is_new:
+            if is_new and text_features is None:
                 id_signs.add(matrix, table)
             tables.append(partition.lasting(table, schema))
-    if is_new:
+    identifiers: frozenset[int] = frozenset()
+    if not is_new:
+        _report_from_all(found, collective)
+    elif text_features is None:
         report(Findings(id_signs.warnings(collective)))
     else:
-        _report_from_all(found, collective)
+        identifiers = find_identifiers(schema, tables, total_rows, collective)
     return Shard(
         schema,
         tables,
         np.concatenate([np.empty(0, np.int32), *(_encode_labels(y, schema, role) for y in labels)]),
         np.concatenate([np.empty(0), *weights]),
         total_rows,
+        identifiers,
     )
 
 

@@ -1,6 +1,6 @@
 """Coded feature rows, left in the user's own memory and read a chunk at a time.
 
-Every cell is a number: NaN if missing, and a category's position in the schema.
+Every cell is a number: NaN if missing, a category's position in the schema, or a free text's hash.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +14,7 @@ from distmargin._types import Array
 from distmargin.compute.hashing import mix
 from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.data import strided
+from distmargin.data.strings import as_strings
 
 # A chunk's float64 copy stays in the cache, yet is large enough to hide Python's overhead.
 _CHUNK_CELLS = 2**18
@@ -53,6 +54,13 @@ class Table(ABC):
     @abstractmethod
     def beside(self, more: Array, start: int) -> "Table":
         """The rows from `start` on, with the columns `more` (columns, rows) after their own."""
+
+    def strings(self, feature: int, start: int, stop: int) -> Any:
+        """Some rows of one of `Schema.string_features` as they were given: a `LargeStringArray`.
+
+        Missing cells are null. Categories that training never saw are there.
+        """
+        raise KeyError(f"this table does not keep the strings of column {feature}")
 
     def held(self) -> "Table":
         """The same table, loaded if it is not held."""
@@ -126,13 +134,15 @@ class DenseTable(StridedTable):
 
 
 class ColumnTable(StridedTable):
-    def __init__(self, columns: Sequence[Array]) -> None:
+    def __init__(self, columns: Sequence[Array], raw: dict[int, Any] | None = None) -> None:
+        """`raw` has the `sliceable` cells from which columns of strings were coded."""
+        self._raw = raw or {}
         self._columns = [strided.readable(column) for column in columns]
         self._described = strided.describe(self._columns)
         self.n_rows, self.n_features = len(columns[0]), len(columns)
 
-    def __reduce__(self) -> tuple[type, tuple[list[Array]]]:
-        return ColumnTable, (self._columns,)  # a copy has other addresses
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return ColumnTable, (self._columns, self._raw)  # a copy has other addresses
 
     def dense(self, start: int, stop: int) -> Array:
         return np.array([column[start:stop] for column in self._columns], np.float64).T
@@ -141,7 +151,11 @@ class ColumnTable(StridedTable):
         return self._described
 
     def take(self, rows: Array) -> Table:
-        return ColumnTable([column[rows] for column in self._columns])
+        raw = {feature: cells[rows] for feature, cells in self._raw.items()}
+        return ColumnTable([column[rows] for column in self._columns], raw)
+
+    def strings(self, feature: int, start: int, stop: int) -> Any:
+        return as_strings(self._raw[feature][start:stop])
 
 
 class SparseTable(Table):
@@ -214,6 +228,9 @@ class ExtendedTable(Table):
 
     def columns(self, features: Array, start: int, stop: int) -> Array:
         return self.stored(start, stop)[0].columns(features, 0, stop - start)
+
+    def strings(self, feature: int, start: int, stop: int) -> Any:
+        return self._table.strings(feature, start, stop)
 
     def beside(self, more: Array, start: int) -> Table:
         return self.stored(start, start + more.shape[1])[0].beside(more, 0)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from pandas.api.types import infer_dtype
 
 from distmargin._types import Array
+from distmargin.data.strings import as_strings, holds_strings, sliceable
 
 # As a schema stores them, and as messages name them.
 KINDS = {"date": "dates", "duration": "durations", "time": "times of day"}
@@ -60,11 +61,17 @@ def zones_of(column: Any) -> set[str]:
     }
 
 
-def read_iso(texts: Any) -> tuple[Array, set[str]] | None:
-    """The days and zones of an Arrow array of strings, or None unless all are ISO 8601 dates.
+def read_iso(column: Any) -> tuple[Array, set[str]] | None:
+    """The days and zones of a column of strings, or None unless all are ISO 8601 dates.
 
     An empty string is missing. Offsets count as UTC, since they change with the seasons.
     """
+    cells = sliceable(column)
+    if any(isinstance(cell, str) and cell and not _ISO.fullmatch(cell) for cell in cells[:16]):
+        return None  # before a column of other text is copied
+    if cells.dtype == object and not holds_strings(cells):  # such as dates among their texts
+        cells = pd.Series(cells, dtype=object).map(str, na_action="ignore")
+    texts = as_strings(cells)
     texts = pc.if_else(pc.equal(texts, ""), None, texts)
     texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")  # to microseconds
     has_zone = pc.match_substring_regex(texts, _ISO_ZONE)

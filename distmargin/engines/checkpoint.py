@@ -78,6 +78,7 @@ class Checkpoint:
             None if record.is_finished else program,
             record.fingerprint,
             self._categorical,
+            self._parameters.get("text_features"),
             self.name,
         )
 
@@ -190,6 +191,7 @@ def _check_then_run(
     program: Program | None,
     expected: Fingerprint | None,
     categorical_features: Any,
+    text_features: Any,
     name: str,
     data: RankData,
     collective: Collective,
@@ -201,7 +203,9 @@ def _check_then_run(
         f"in the training rows or in eval_set. {_CURE}"
     )
     try:
-        found = fingerprint(data, expected, categorical_features, collective, threads)
+        found = fingerprint(
+            data, expected, categorical_features, text_features, collective, threads
+        )
     except ValueError as error:
         if expected is None:
             raise

@@ -25,6 +25,7 @@ from distmargin.boosting.model.trees_frame import trees_frame
 from distmargin.boosting.settings import MAX_LEAVES, Auto, BoostingParams, StopReason
 from distmargin.boosting.validation.eval_metric import METRICS
 from distmargin.compute.threads import Threads
+from distmargin.data.one_row import Row
 from distmargin.data.part import Part
 from distmargin.data.table import Table
 from distmargin.engines.choice import is_lazy
@@ -188,7 +189,7 @@ class _Probabilities:
     def scores(self, table: Table, threads: Threads) -> Array:
         return self.model.probabilities(table, threads)
 
-    def row_scores(self, row: Array) -> Array:
+    def row_scores(self, row: Row) -> Array:
         return self.model.row_probabilities(row)
 
 

@@ -25,7 +25,7 @@ from distmargin.engines.choice import is_lazy, is_spark_frame, measure_parts, pr
 class Scorer(Protocol):
     """The fitted part of a model. It travels to workers, so it holds nothing else.
 
-    One that has a quicker way for a single coded row offers it as `row_scores(row)`.
+    One that has a quicker way for a single `Row` offers it as `row_scores(row)`.
     """
 
     def scores(self, table: Table, threads: Threads) -> Array:

@@ -140,9 +140,10 @@ def test_128_bit_integers_are_refused_by_name(kind):
 
 
 @pytest.mark.parametrize("model", [MarginBoostClassifier(n_estimators=4), LinearMultiSVC(tol=1e-8)])
-@pytest.mark.parametrize("form", ["polars", "nulls", "years", "days"])
+@pytest.mark.parametrize("form", ["polars", "nulls", "years", "days", "iso"])
 def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path, monkeypatch):
     codes = pa.array([None, *Y[1:] // 2])
+    dates = [f"2024-0{each + 1}-01" for each in Y]
     once, now = {
         "polars": (X, pl.from_pandas(LETTERS)),
         "nulls": (
@@ -150,6 +151,7 @@ def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path,
             pa.table({"a": X[:, 0], "k": codes}),
         ),
         "years": (X, YEARS),
+        "iso": (LETTERS.assign(a=pd.Categorical(dates)), LETTERS.assign(a=dates)),
         "days": (LETTERS.assign(a=Y), LETTERS.assign(a=pd.to_datetime(Y, unit="D"))),
     }[form]
     seen, categorical = [], ["k"] if form == "nulls" else None

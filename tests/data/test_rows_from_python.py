@@ -8,16 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from samples import numbers
+from samples import numbers, shard_on_ranks
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from distmargin import MarginBoostClassifier, load
 from distmargin.data.one_row import code_row
-from distmargin.data.part import Part, RankData
 from distmargin.data.schema import Schema
-from distmargin.data.shard import load_shard
-from distmargin.engines.local import LocalEngine
 from distmargin.estimators.access import mark_missing, save_annotated
 from distmargin.estimators.loading import load_annotated
 
@@ -26,18 +23,6 @@ X, Y = numbers(120)
 
 def small(**options):
     return MarginBoostClassifier(n_estimators=4, **options)
-
-
-def shard_on_ranks(frame, n_ranks, **options):
-    """Rank 0's shard, of a frame with the column "label"."""
-    cuts = np.array_split(np.arange(len(frame)), n_ranks)
-    ranks = [RankData([Part(frame.iloc[rows], "label")]) for rows in cuts]
-
-    def program(data, collective, threads):
-        yield load_shard(data.training, collective, **options)
-
-    (shard,) = LocalEngine(ranks, 1).attempt(program)
-    return shard
 
 
 @pytest.mark.parametrize("rows", [X, pd.DataFrame(X), pd.DataFrame(X, columns=list("abcde"))])
@@ -99,7 +84,7 @@ def test_marks_in_an_array_are_missing():
     schema = Schema(2, None, {}, np.arange(2), missing=("-1",))
     rows = np.array([[-1, 2], [3, -1]])
     np.testing.assert_array_equal(schema.table(rows).dense(0, 2), [[np.nan, 2], [3, np.nan]])
-    np.testing.assert_array_equal(code_row(schema, rows[:1]), [np.nan, 2])
+    np.testing.assert_array_equal(code_row(schema, rows[:1]).cells, [np.nan, 2])
 
 
 def test_single_rows_warn_once_of_new_categories(any_model, trees):

@@ -9,7 +9,7 @@ import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from samples import on_ranks
+from samples import on_ranks, shard_on_ranks
 
 from distmargin import MarginBoostClassifier, load
 from distmargin.data.one_row import code_row
@@ -97,10 +97,12 @@ def test_one_row_has_the_days_of_a_batch(moment):
     exact = [moment, stamp, stamp.as_unit("ns"), stamp.asm8, moment.isoformat(), str(moment)]
     finer = stamp.as_unit("ns") + pd.Timedelta(789, "ns")
     for cell in [*exact, moment.date(), str(moment.date()), finer, finer.isoformat()]:
-        assert code_row(DATES, {"when": cell}) == DATES.table(frame([cell])).dense(0, 1)[0]
+        assert code_row(DATES, {"when": cell}).cells == DATES.table(frame([cell])).dense(0, 1)[0]
     since = moment.replace(tzinfo=moment.tzinfo or dt.UTC).timestamp()
     for cell in exact:
-        assert code_row(DATES, {"when": cell}) * 86_400 == pytest.approx(since, abs=1e-5, rel=0)
+        assert code_row(DATES, {"when": cell}).cells * 86_400 == pytest.approx(
+            since, abs=1e-5, rel=0
+        )
     span = moment.replace(tzinfo=None) - dt.datetime(1900, 1, 1)
     for kind, cell in [
         ("duration", span),
@@ -108,4 +110,27 @@ def test_one_row_has_the_days_of_a_batch(moment):
         ("time", moment.time()),
     ]:
         schema = replace(DATES, times={0: kind})
-        assert code_row(schema, {"when": cell}) == schema.table(frame([cell])).dense(0, 1)[0]
+        assert code_row(schema, {"when": cell}).cells == schema.table(frame([cell])).dense(0, 1)[0]
+
+
+@pytest.mark.parametrize(("column", "zone"), [(NAIVE, ""), (ZONED, "UTC")])
+def test_iso_strings_are_dates_in_training(column, zone):
+    column = column.where(np.arange(len(Y)) >= 50)  # so that one rank has only gaps
+    text = frame(column.map(pd.Timestamp.isoformat, na_action="ignore")).assign(label=Y)
+    expected = fit(frame(column)).predict_proba(frame(column))
+    for rows in (text, text.astype({"when": object}), text.fillna(""), pl.from_pandas(text)):
+        np.testing.assert_array_equal(fit(rows, "label").predict_proba(text), expected)
+    schema = shard_on_ranks(text, 3).schema
+    assert (schema.times, schema.zones, schema.categories) == ({0: "date"}, {0: zone}, {})
+
+
+def test_other_strings_and_declared_ones_stay_categories():
+    text = frame(["2024-01-01", "2024-01-02"] * 20).assign(label=[0, 1] * 20)
+    for rows, options in [
+        (text.assign(when=[*text["when"][:-1], "2024-02-30"]), {}),
+        (text.assign(when=[*text["when"][:-1], "soon"]), {}),
+        (text.astype({"when": "category"}), {}),
+        (text, {"categorical_features": ["when"]}),
+    ]:
+        schema = shard_on_ranks(rows, 2, **options).schema
+        assert (schema.times, list(schema.categories)) == ({}, [0])

@@ -13,6 +13,7 @@ from distmargin.boosting.features.added_columns import AddedColumns
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.settings import BoostingParams
 from distmargin.compute.threads import Threads
+from distmargin.data.one_row import Row
 from distmargin.data.schema import Schema
 from distmargin.data.table import Table
 from distmargin.model_file import ModelFile, require
@@ -75,13 +76,13 @@ class BoostedModel:
             self._scaled(self.forest.scores(self.added.extend(table), threads))
         )
 
-    def row_scores(self, row: Array) -> Scores:
+    def row_scores(self, row: Row) -> Scores:
         """`scores` for one coded row, (features,)."""
-        return self._scaled(self.forest.row_margins(self.added.extend_row(row)))
+        return self._scaled(self.forest.row_margins(self.added.extend_row(row.cells)))
 
-    def row_probabilities(self, row: Array) -> Scores:
+    def row_probabilities(self, row: Row) -> Scores:
         return self.objective.predictions(
-            self._scaled(self.forest.row_scores(self.added.extend_row(row)))
+            self._scaled(self.forest.row_scores(self.added.extend_row(row.cells)))
         )
 
     def staged_sums(self, table: Table, threads: Threads) -> Iterator[Scores]:
