@@ -25,6 +25,7 @@ from pyspark.ml.util import (
 from pyspark.sql import functions
 
 from distmargin.data.columns import EXACT_INTEGERS
+from distmargin.data.part import Named
 from distmargin.engines.choice import SparkColumns
 from distmargin.engines.spark import versions
 from distmargin.engines.spark.columns import (
@@ -127,11 +128,20 @@ class MarginEstimator(
         The labels, by default "label". They need not be indexed.
     weightCol : str, optional
         The rows' weights.
+    groupsCol, timesCol : str, optional
+        A booster's `groups` and `times`. Each is a feature only if `featuresCols` lists it.
     validationIndicatorCol : str, optional
         A boolean column that marks the rows of a booster's `eval_set`.
     predictionCol, rawPredictionCol, probabilityCol : str
         The model's outputs, as in `MarginModel`.
     """
+
+    groupsCol = Param(
+        Params._dummy(), "groupsCol", "the column of the rows' groups.", TypeConverters.toString
+    )
+    timesCol = Param(
+        Params._dummy(), "timesCol", "the column of the rows' times.", TypeConverters.toString
+    )
 
     def __init__(self, estimator: BaseClassifier, **parameters: Any) -> None:
         super().__init__()
@@ -159,6 +169,18 @@ class MarginEstimator(
     def setWeightCol(self, value: str) -> Self:
         return self.setParams(weightCol=value)
 
+    def getGroupsCol(self) -> str:
+        return str(self.getOrDefault(self.groupsCol))
+
+    def setGroupsCol(self, value: str) -> Self:
+        return self.setParams(groupsCol=value)
+
+    def getTimesCol(self) -> str:
+        return str(self.getOrDefault(self.timesCol))
+
+    def setTimesCol(self, value: str) -> Self:
+        return self.setParams(timesCol=value)
+
     def setValidationIndicatorCol(self, value: str) -> Self:
         return self.setParams(validationIndicatorCol=value)
 
@@ -166,20 +188,31 @@ class MarginEstimator(
         estimator, features = self.getEstimator(), self._features()
         label, weight = self.getLabelCol(), self._name("weightCol")
         feature_columns(dataset, features)  # refuses those that are absent or do not go together
-        kept = [column(name) for name in (*features, label, weight) if name]
-        options = {}
-        if indicator := self._name("validationIndicatorCol"):
-            if "eval_set" not in inspect.signature(estimator.fit).parameters:
-                raise ValueError(
-                    f"{self._class.__name__} uses no validation rows. Filter them out, and clear "
-                    "validationIndicatorCol."
-                )
+        kept = [name for name in (*features, label, weight) if name]
+        options: dict[str, Any] = {}
+        for argument in ("groups", "times"):
+            if name := self._option(f"{argument}Col", argument):
+                options[argument] = Named((name,), are_features=name in features)
+                if name not in kept:
+                    kept.append(name)
+        columns = list(map(column, kept))
+        if indicator := self._option("validationIndicatorCol", "eval_set"):
             is_held_out = column(indicator).cast("boolean").eqNullSafe(True)
-            options["eval_set"] = dataset.where(is_held_out).select(*kept), label, weight
+            options["eval_set"] = dataset.where(is_held_out).select(*columns), label, weight
             dataset = dataset.where(~is_held_out)
-        model = MarginModel(estimator.fit(dataset.select(*kept), label, weight, **options))
+        model = MarginModel(estimator.fit(dataset.select(*columns), label, weight, **options))
         self._copyValues(model)
         return model
+
+    def _option(self, parameter: str, argument: str) -> Any:
+        """The column for an `argument` of `fit` that only some estimators take."""
+        name = self._name(parameter)
+        if name and argument not in inspect.signature(self._class.fit).parameters:
+            raise ValueError(
+                f"{self._class.__name__} uses no validation rows. Filter out any that it must not "
+                f"train on, and clear {parameter}."
+            )
+        return name
 
     def _save(self, path: str, session: Any) -> None:
         # Spark's own JSON would turn the labels in a class_weight into strings.

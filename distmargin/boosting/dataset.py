@@ -111,7 +111,8 @@ class RawRows:
         factors = bits >> np.uint64(32)  # a round weight's own low bits are all zero
         factors += bits
         np.add(factors, self._shard.labels.view(np.uint32), out=factors)
-        local = np.array([self._facts.hashes @ factors, factors.sum()]).sum(keepdims=True)
+        hashes = self._shard.with_context(self._facts.hashes)
+        local = np.array([hashes @ factors, factors.sum()]).sum(keepdims=True)
         total = int(self.collective.allreduce(local)[0])
         if self._eval_set is None:
             return total

@@ -39,8 +39,8 @@ def fingerprint(
 ) -> Fingerprint:
     """Digest the rows, coded `like` an earlier fingerprint's if any. Every rank must call this.
 
-    It covers names, cells, labels and weights, `eval_set`'s too. Checkpoints store it, so a change
-    to it needs a new checkpoint format.
+    It covers names, cells, labels, weights and context, `eval_set`'s too. Checkpoints store it, so
+    a change to it needs a new checkpoint format.
     """
     _, schema, covers_names = like or Fingerprint("", None)
     with gathering():  # the fit itself says what there is to say
@@ -68,11 +68,12 @@ def fingerprint(
 
 
 def sum_of_rows(shard: Shard, collective: Collective, threads: Threads) -> int:
-    """Of all ranks' cells, labels and weights, in any order. Every rank must call this."""
+    """Of all ranks' cells, labels, weights and context, in any order. Every rank must call this."""
 
     def add(chunk: Chunk) -> int:
         hashes = np.empty(chunk.stop - chunk.start, np.uint64)
         hash_rows(chunk.entries(), hashes)
+        hashes = shard.with_context(hashes, chunk.rows)
         weights = shard.weights[chunk.rows].view(np.uint64)
         return int(_sum_labelled(hashes, shard.labels[chunk.rows], weights))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,13 +15,85 @@ from distmargin.data.frames import as_frame, as_series
 from distmargin.data.packing import ColumnMatrix
 
 
+class Role(NamedTuple):
+    """What a field of `Part` takes, beside a value for each row or a column's name."""
+
+    argument: str  # of `fit`, by which messages name it
+    is_feature: bool = False  # a column that it names stays one
+    may_be_wide: bool = False  # it takes a matrix, or a list of names
+    may_be_text: bool = True
+
+
+# Engines carry all of these alike, beside the features.
+ROLES = {
+    "labels": Role("y", may_be_wide=True),
+    "weights": Role("sample_weight", may_be_text=False),
+    "groups": Role("groups", is_feature=True),
+    "times": Role("times", is_feature=True),
+    "init_score": Role("init_score", may_be_wide=True, may_be_text=False),
+}
+
+
+@dataclass(frozen=True)
+class Named:
+    """Stands for these columns of a part's features."""
+
+    names: tuple[str, ...]
+    are_features: bool = False  # and so stay in the frame
+
+
 @dataclass(frozen=True)
 class Part:
-    """Rows as the user gave them. Labels and weights may be the names of columns of `features`."""
+    """Rows as the user gave them: their features, and then a field for each of the `ROLES`."""
 
     features: Any
-    labels: Any
+    labels: Any = None
     weights: Any = None
+    groups: Any = None
+    times: Any = None
+    init_score: Any = None
+
+    def __post_init__(self) -> None:
+        # Now, since one partition's length could not tell a list of names from a list of labels.
+        for field, value in self.given().items():
+            if ROLES[field].may_be_wide and _lists_columns(value, self.features, ROLES[field]):
+                object.__setattr__(self, field, Named(tuple(value)))
+
+    def given(self) -> dict[str, Any]:
+        """The fields beside the features that are not None."""
+        return {field: value for field in ROLES if (value := getattr(self, field)) is not None}
+
+    def named(self) -> dict[str, Named]:
+        """The fields that name columns of the features."""
+        return {
+            field: Named((value,), ROLES[field].is_feature) if isinstance(value, str) else value
+            for field, value in self.given().items()
+            if isinstance(value, str | Named)
+        }
+
+    def set_aside(self) -> list[str]:
+        """The named columns that are not features."""
+        aside = (each for each in self.named().values() if not each.are_features)
+        return [name for each in aside for name in each.names]
+
+
+def _lists_columns(value: Any, features: Any, role: Role) -> bool:
+    if not isinstance(value, list | tuple | pd.Index) or not len(value):
+        return False
+    if not all(isinstance(each, str) for each in value):
+        return False
+    if not role.may_be_text:
+        return True
+    columns = getattr(features, "column_names", getattr(features, "columns", ()))
+    if len(set(value)) < len(value) or set(value).isdisjoint(columns):
+        return False
+    n_rows = getattr(features, "shape", [None])[0]  # which a lazy frame does not know
+    return not isinstance(n_rows, int) or n_rows != len(value)
+
+
+def is_per_row(value: Any) -> bool:
+    """Whether a part's field must be cut as its rows are."""
+    return not (value is None or np.isscalar(value) or isinstance(value, Named))
 
 
 @dataclass(frozen=True)
@@ -50,11 +122,20 @@ def as_matrix(features: Any) -> Any:
 
 
 def as_column(values: Any) -> Any:
-    """Labels or weights as a pandas series or a one-dimensional NumPy array."""
+    """One value for each row, as a pandas series or a one-dimensional NumPy array."""
+    values = as_columns(values)
+    return values if isinstance(values, pd.Series) else column_or_1d(np.asarray(values), warn=True)
+
+
+def as_columns(values: Any) -> Any:
+    """One or more values for each row, as pandas or NumPy holds them."""
     if (series := as_series(values)) is not None:
         return series
-    array = _from_list(values) if isinstance(values, list | tuple) else np.asarray(values)
-    return column_or_1d(array, warn=True)
+    if (frame := as_frame(values)) is not None:
+        return frame
+    if sparse.issparse(values):
+        return values.toarray()
+    return _from_list(values) if isinstance(values, list | tuple) else np.asarray(values)
 
 
 def _from_list(values: Any) -> Array:
@@ -92,39 +173,59 @@ def check_lengths(n_rows: int, other: int, name: str) -> None:
         )
 
 
-def unpack(part: Part) -> tuple[Any, Any, Array]:
-    """A partition's matrix, labels and weights, without the rows whose weight is zero."""
-    matrix = as_matrix(part.features)
-    named = [each for each in (part.labels, part.weights) if isinstance(each, str)]
-    for name in named:
+def unpack(part: Part) -> Part:
+    """A partition's matrix and values, without the rows whose weight is zero.
+
+    No field is a name any more, and the weights are float64.
+    """
+    matrix, values = as_matrix(part.features), part.given()
+    for field, named in part.named().items():
+        values[field] = _pick(matrix, named.names)
+    n_rows, weights = matrix.shape[0], values.get("weights", 1.0)
+    if np.isscalar(weights):
+        values["weights"] = np.full(n_rows, weights)
+    values = {field: checked(each, ROLES[field]) for field, each in values.items()}
+    for field, each in values.items():
+        check_lengths(n_rows, len(each), ROLES[field].argument)
+    values["weights"] = weights = _as_weights(values["weights"])
+    if aside := part.set_aside():
+        matrix = matrix.drop(columns=aside)
+    if weights.all():
+        return Part(matrix, **values)
+    kept = weights > 0
+    return Part(matrix[kept], **{field: each[kept] for field, each in values.items()})
+
+
+def checked(values: Any, role: Role) -> Any:
+    """A field's values as one column, or as several if it has and may have them."""
+    if np.isscalar(values):
+        raise ValueError(
+            f"{role.argument} is {values!r}, but must be a value for each row, or a column's name "
+            "as a string."
+        )
+    values = as_columns(values)
+    if values.ndim == 1 or (values.ndim == 2 and role.may_be_wide):
+        return values
+    if values.ndim == 2 and values.shape[1] == 1:
+        return values.iloc[:, 0] if isinstance(values, pd.DataFrame) else values[:, 0]
+    raise ValueError(
+        f"{role.argument} has the shape {values.shape}. Pass one value for each row, or the name "
+        "of one column."
+    )
+
+
+def _pick(matrix: Any, names: Sequence[str]) -> Any:
+    for name in names:
         if not isinstance(matrix, pd.DataFrame) or name not in matrix.columns:
             raise ValueError(
                 f"X has no column named {name!r}. Pass the name of one of a frame's columns "
                 f"({list(getattr(matrix, 'columns', []))[:30]}), or the values themselves."
             )
-    if np.isscalar(part.labels) and not isinstance(part.labels, str):
-        raise ValueError(
-            f"y is {part.labels!r}, but must be the labels or a column's name as a string."
-        )
-    labels = matrix[part.labels] if isinstance(part.labels, str) else as_column(part.labels)
-    check_lengths(matrix.shape[0], len(labels), "y")
-    given = matrix[part.weights] if isinstance(part.weights, str) else part.weights
-    weights = _as_weights(given, len(labels))
-    if named:
-        matrix = matrix.drop(columns=named)
-    if weights.all():
-        return matrix, labels, weights
-    kept = weights > 0
-    return matrix[kept], labels[kept], weights[kept]
+    return matrix[list(names) if len(names) > 1 else names[0]]
 
 
-def _as_weights(given: Any, n_rows: int) -> Array:
-    if given is None:
-        return np.ones(n_rows)
-    if np.isscalar(given):
-        given = np.full(n_rows, given)
-    weights: Array = pd.Series(as_column(given)).to_numpy(np.float64, na_value=np.nan)
-    check_lengths(n_rows, len(weights), "sample_weight")
+def _as_weights(given: Any) -> Array:
+    weights: Array = pd.Series(given).to_numpy(np.float64, na_value=np.nan)
     invalid = ~(np.isfinite(weights) & (weights >= 0))
     if invalid.any():
         raise ValueError(

@@ -1,10 +1,12 @@
 """A checked partition, whose features are either held or loaded again for each pass."""
 
+from dataclasses import replace
 from typing import Any
 
 from distmargin._types import Array
+from distmargin.data.context import code_context
 from distmargin.data.findings import gathering
-from distmargin.data.part import Part, unpack
+from distmargin.data.part import Part, as_column, unpack
 from distmargin.data.schema import Schema
 from distmargin.data.spill import Kept, loaded
 from distmargin.data.table import Entries, Table
@@ -15,24 +17,28 @@ class Partition:
 
     def __init__(self, part: Part) -> None:
         self.is_held = not (isinstance(part.features, Kept) and part.features.is_packed)
-        matrix, self.labels, self.weights = _unpack(part, exact=self.is_held)
-        self._part, self._matrix = part, matrix if self.is_held else None
+        rows = _unpack(part, exact=self.is_held)
+        self.labels, self.weights = as_column(rows.labels), rows.weights
+        self.context = code_context(rows) if len(rows.weights) else {}
+        # Later passes need only what decides the matrix's rows and columns.
+        self._part = replace(Part(part.features, part.labels, part.weights), **part.named())
+        self._matrix = rows.features if self.is_held else None
 
     def matrix(self, exact: bool = False) -> Any:
         """Unless `exact`, numbers may come in narrower types than they were given in."""
-        return self._matrix if self.is_held else _unpack(self._part, exact)[0]
+        return self._matrix if self.is_held else _unpack(self._part, exact).features
 
     def lasting(self, table: Table, schema: Schema) -> Table:
         """What to keep of this partition's coded `table`."""
         return table if self.is_held else _SpilledTable(self._part, schema, table)
 
 
-def _unpack(part: Part, exact: bool) -> tuple[Any, Any, Array]:
+def _unpack(part: Part, exact: bool) -> Part:
     features = part.features
     if isinstance(features, Kept):
-        named = [each for each in (part.labels, part.weights) if isinstance(each, str)]
+        named = [name for each in part.named().values() for name in each.names]
         features = features.load(exact, named)
-    return unpack(Part(features, loaded(part.labels), loaded(part.weights)))
+    return unpack(Part(features, **{field: loaded(each) for field, each in part.given().items()}))
 
 
 class _SpilledTable(Table):
@@ -46,7 +52,7 @@ class _SpilledTable(Table):
 
     def held(self) -> Table:
         with gathering():  # what there is to say was said when it was first coded
-            return self._schema.table(self._schema.align(_unpack(self._part, exact=False)[0]))
+            return self._schema.table(self._schema.align(_unpack(self._part, exact=False).features))
 
     def dense(self, start: int, stop: int) -> Array:
         return self.held().dense(start, stop)

@@ -10,8 +10,10 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import MAX_ROWS, to_fixed_point
+from distmargin.compute.hashing import mix_each
 from distmargin.data import columns
 from distmargin.data.agreement import agree_on_schema, with_new_categories
+from distmargin.data.context import join_context
 from distmargin.data.findings import Findings, Unseen, gathering, report
 from distmargin.data.identifiers import IdSigns, find_identifiers
 from distmargin.data.part import Part
@@ -30,6 +32,19 @@ class Shard:
     weights: Array  # float64 sample weights, without class weights
     total_rows: int  # on all ranks
     identifiers: frozenset[int] = frozenset()  # see `load_shard`
+    # The context. Each is None on all ranks or on none.
+    groups: Array | None = None  # uint64: a hash of the group's value, whatever its type
+    times: Array | None = None  # float64: numbers as they were given, and dates as days
+    init_score: Array | None = None  # float64 (n, k)
+
+    def with_context(self, hashes: Array, rows: slice = slice(None)) -> Array:
+        """These rows' `hashes`, with whatever context they have mixed in."""
+        for salt, values in enumerate((self.groups, self.times, self.init_score)):
+            if values is not None:
+                hashes = mix_each(hashes, np.uint64(salt))
+                for column in np.atleast_2d(values[rows].T):
+                    hashes = mix_each(hashes, column.view(np.uint64))
+        return hashes
 
 
 def load_shard(
@@ -93,6 +108,7 @@ def load_shard(
         np.concatenate([np.empty(0), *weights]),
         total_rows,
         identifiers,
+        **join_context([each.context for each in partitions], collective),
     )
 
 

@@ -91,7 +91,7 @@ def _with_findings(measure: Callable[[Part], Any], part: Part) -> tuple[Any, Fin
 
 def label_names(training: Part) -> list[str] | None:
     """What numbered labels stand for, which only a Spark column can say."""
-    if not is_spark_frame(training.features):
+    if not (is_spark_frame(training.features) and isinstance(training.labels, str)):
         return None
     from distmargin.engines.spark.columns import indexed_labels
 

@@ -242,6 +242,9 @@ class BoostedTrees(BaseClassifier):
         "eval_metric": [StrOptions({"auto", *METRICS}), callable],
     }
 
+    # Groups that scikit-learn routes to a splitter must not leak across our own folds either.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     def fit(
         self,
         X: Any,
@@ -252,6 +255,8 @@ class BoostedTrees(BaseClassifier):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        groups: Any = None,
+        times: Any = None,
     ) -> Self:
         """Train where the rows are: in this process, on the current Dask client or on Spark.
 
@@ -263,6 +268,12 @@ class BoostedTrees(BaseClassifier):
             The labels, or the name of their column in `X`.
         sample_weight : array of shape (n,), str or None
             The rows' weights, or the name of their column in `X`.
+        groups : array of shape (n,), str or None
+            Each row's group, such as its customer, or the name of their column in `X`, which stays
+            a feature. Validation holds out whole groups.
+        times : array of shape (n,), str or None
+            Each row's time, as a number, a date or ISO 8601 text, or the name of their column in
+            `X`, which stays a feature. Validation holds out the latest rows.
         eval_set : (X, y) or (X, y, sample_weight), or None
             Rows to score after each round, and to stop early on.
         X_val, y_val, sample_weight_val : as X, y and sample_weight, or None
@@ -276,7 +287,9 @@ class BoostedTrees(BaseClassifier):
         n_earlier = state.n_rounds
         max_rounds = None if self.n_estimators == "auto" else self.n_estimators
         evaluation = evaluation_part(eval_set, X_val, y_val, sample_weight_val)
-        history, _ = self._train(state, max_rounds, Part(X, y, sample_weight), evaluation)
+        history, _ = self._train(
+            state, max_rounds, Part(X, y, sample_weight, groups, times), evaluation
+        )
         assert state.setup is not None
         gains = self._gains.then(state.gains()) if continues else state.gains()
         if continues:

@@ -15,7 +15,7 @@ from distmargin._types import Array
 from distmargin.compute.threads import Threads
 from distmargin.data.columns import encode_labels
 from distmargin.data.one_row import code_row
-from distmargin.data.part import Part, unpack
+from distmargin.data.part import Part, as_column, unpack
 from distmargin.data.schema import Schema
 from distmargin.data.table import Table
 from distmargin.engines.base import thread_count
@@ -60,7 +60,8 @@ class _Tally:
 
     def __call__(self, part: Part) -> Array:
         """The weight of a partition's correct predictions, and of all its rows."""
-        matrix, labels, weights = unpack(part)
+        rows = unpack(part)
+        matrix, labels, weights = rows.features, as_column(rows.labels), rows.weights
         if not len(weights):
             return np.zeros(2)
         true, _ = encode_labels(labels, self.predict.schema.classes)

@@ -149,6 +149,9 @@ class XGBMarginClassifier(BaseClassifier):
         "booster_params": [dict, None],
     }
 
+    # Groups that scikit-learn routes to a splitter must not leak across our own folds either.
+    __metadata_request__fit: ClassVar[dict[str, bool]] = {"groups": True}
+
     def fit(
         self,
         X: Any,
@@ -159,6 +162,8 @@ class XGBMarginClassifier(BaseClassifier):
         X_val: Any = None,
         y_val: Any = None,
         sample_weight_val: Any = None,
+        groups: Any = None,
+        times: Any = None,
     ) -> Self:
         """Train where the rows are, with the arguments of `MarginBoostClassifier.fit`.
 
@@ -175,7 +180,7 @@ class XGBMarginClassifier(BaseClassifier):
         history, interrupted = self._train(
             state,
             self.n_estimators,
-            Part(X, y, sample_weight),
+            Part(X, y, sample_weight, groups, times),
             evaluation_part(eval_set, X_val, y_val, sample_weight_val),
         )
         if n_earlier:

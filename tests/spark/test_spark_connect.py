@@ -7,6 +7,7 @@ import socket
 from pathlib import Path
 from unittest import mock
 
+import context_samples
 import dask
 import numpy as np
 import pandas as pd
@@ -84,6 +85,12 @@ class TestLocalServer:
         predicted = column_of(model.predict_proba(frame), "probability")
         assert np.array_equal(predicted, model.predict_proba(ROWS))
         assert model.score(frame, "label") == model.score(ROWS, "label")
+
+    def test_groups_times_and_scores_reach_the_ranks(self, spark):
+        rows = context_samples.FRAME
+        frame = on_spark(spark, rows.assign(day=rows["day"].dt.date))
+        found = context_samples.context_of(Part(frame, **context_samples.NAMED))
+        assert found == context_samples.expected_context()
 
     def test_each_slot_runs_a_rank(self, frame):
         ranks = ranks_of(frame)

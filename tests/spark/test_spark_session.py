@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from decimal import Decimal
 from pathlib import Path
 
+import context_samples
 import dask
 import numpy as np
 import pandas as pd
@@ -123,6 +124,19 @@ def test_spilled_rows_give_the_same_trees(frame, vectors):
     expected = fit(FRAME, eval_set=(FRAME[FRAME["c"] > 0], "label"))
     assert trees_of(watched, FRAME) == trees_of(expected, FRAME)
     assert trees_of(model, X) == trees_of(MarginBoostClassifier(n_estimators=3).fit(X, Y), X)
+
+
+def test_groups_times_scores_and_several_labels_reach_the_ranks(spark):
+    rows = context_samples.FRAME
+    frame = on_spark(spark, rows.assign(day=rows["day"].dt.tz_localize("UTC")))
+    whole, expected = Part(frame, **context_samples.NAMED), context_samples.expected_context()
+    assert context_samples.context_of(whole) == expected
+    with dask.config.set({"distmargin.spill-after": 0}):
+        assert context_samples.context_of(whole, streams=True) == expected
+    labels = context_samples.labels_of(Part(frame, ["s0", "s1"]))
+    assert labels == rows[["row", "s0", "s1"]].to_numpy().tolist()
+    with pytest.raises(TypeError, match=r"names of its columns.*but groups is not"):
+        MarginBoostClassifier().fit(frame, "label", groups=rows["user"])
 
 
 def test_each_key_hashes_to_its_partition(spark):
@@ -429,6 +443,24 @@ def test_stage_with_plain_columns_and_validation_rows(pipeline_rows):
         )
     with pytest.raises(TypeError, match="no parameter 'labelcol'"):
         MarginEstimator(booster, labelcol="y")
+
+
+def test_a_stage_s_groups_and_times_are_features_only_if_listed(pipeline_rows, tmp_path):
+    booster = MarginBoostClassifier(n_estimators=2)
+    stage = MarginEstimator(booster, featuresCols=["c", "a"], groupsCol="held_out")
+    stage.setTimesCol("a").save(str(tmp_path / "stage"))
+    stage = MarginEstimator.load(str(tmp_path / "stage"))
+    assert (stage.getGroupsCol(), stage.getTimesCol()) == ("held_out", "a")
+    assert stage.fit(pipeline_rows).model.feature_names_in_.tolist() == ["c", "a"]
+
+    rows = VectorAssembler(inputCols=list("abc"), outputCol="vector").transform(pipeline_rows)
+    rows = rows.withColumn("user", functions.when(functions.col("a") > 0, "known"))
+    with pytest.raises(ValueError, match="groups is missing"):
+        MarginEstimator(booster, featuresCol="vector", groupsCol="user").fit(rows)
+    with pytest.raises(ValueError, match="times is missing"):
+        booster.fit(rows["vector", "label", "user"], "label", times="user")
+    with pytest.raises(ValueError, match="clear timesCol"):
+        MarginEstimator(LinearMultiSVC(), featuresCol="vector", timesCol="a").fit(rows)
 
 
 def test_saved_stages_of_the_first_format_load(pipeline_rows):

@@ -1,4 +1,4 @@
-"""Cutting Dask collections into partitions whose features, labels and weights line up."""
+"""Cutting Dask collections into partitions whose features, labels and other fields line up."""
 
 import sys
 from collections.abc import Callable, Sequence
@@ -11,7 +11,15 @@ import pandas as pd
 from dask.sizeof import sizeof
 
 from distmargin._types import Array
-from distmargin.data.part import Part, as_column, as_matrix, check_lengths
+from distmargin.data.part import (
+    ROLES,
+    Part,
+    as_columns,
+    as_matrix,
+    check_lengths,
+    checked,
+    is_per_row,
+)
 from distmargin.data.spill import loaded
 from distmargin.engines.dask.together import persist_together
 
@@ -30,8 +38,8 @@ def current_client() -> Any:
 
 
 def persist_for_counting(whole: Part) -> Part:
-    """Compute features, labels and weights together and once, for `split_into_parts` to count."""
-    if all(each is None or np.isscalar(each) for each in (whole.labels, whole.weights)):
+    """Compute a part's collections together and once, for `split_into_parts` to count."""
+    if not any(map(is_per_row, whole.given().values())):
         return whole
     lazy = {name: each for name, each in vars(whole).items() if dask.is_dask_collection(each)}
     return replace(whole, **dict(zip(lazy, persist_together(list(lazy.values())), strict=True)))
@@ -39,26 +47,25 @@ def persist_for_counting(whole: Part) -> Part:
 
 def split_into_parts(whole: Part, compute: Callable[..., Any] = dask.compute) -> list[Any]:
     """One delayed `Part` for each partition of the features. Only row counts are computed here."""
-    columns = {"y": whole.labels, "sample_weight": whole.weights}
     separate = {
-        name: column if _is_cut(column) else as_column(column)
-        for name, column in columns.items()
-        if column is not None and not np.isscalar(column)
+        field: values if _is_cut(values) else checked(values, ROLES[field])
+        for field, values in whole.given().items()
+        if is_per_row(values)
     }
     matrix = whole.features if _is_cut(whole.features) else as_matrix(whole.features)
     features, *others = map(row_blocks, [matrix, *separate.values()])
-    pieces = {name: [column] * len(features) for name, column in columns.items()}
+    pieces = {field: [getattr(whole, field)] * len(features) for field in ROLES}
     if separate:
         lengths, *other_lengths = compute(*map(_lengths, [features, *others]))
-        for name, blocks, sizes in zip(separate, others, other_lengths, strict=True):
-            check_lengths(sum(lengths), sum(sizes), name)
-            pieces[name] = _recut(blocks, np.cumsum([0, *sizes]), np.cumsum([0, *lengths]))
+        for field, blocks, sizes in zip(separate, others, other_lengths, strict=True):
+            check_lengths(sum(lengths), sum(sizes), ROLES[field].argument)
+            pieces[field] = _recut(blocks, np.cumsum([0, *sizes]), np.cumsum([0, *lengths]))
     return [dask.delayed(Part)(*each) for each in zip(features, *pieces.values(), strict=True)]
 
 
 def describe_part(part: Part) -> tuple[int, int, bool]:
-    """Its rows, its bytes, and whether it has a label and weight for each row."""
-    held = [each for each in vars(part).values() if each is not None and not np.isscalar(each)]
+    """Its rows, its bytes, and whether all its fields have that many rows."""
+    held = list(filter(is_per_row, vars(part).values()))
     n_bytes = sum(sizeof(each) for each in held if not isinstance(each, np.memmap))
     return _count_rows(held[0]), n_bytes, len(set(map(_count_rows, held))) == 1
 
@@ -106,8 +113,10 @@ def _recut(blocks: Sequence[Any], have: Array, want: Array) -> list[Any]:
     return regrouped
 
 
-def _slice(column: Any, start: int, stop: int) -> Any:
-    return pd.Series(as_column(loaded(column)), copy=False).iloc[start:stop]
+def _slice(block: Any, start: int, stop: int) -> Any:
+    values = as_columns(loaded(block))
+    in_pandas = pd.Series if values.ndim == 1 else pd.DataFrame
+    return in_pandas(values, copy=False).iloc[start:stop]
 
 
 def _join(*slices: Any) -> Any:

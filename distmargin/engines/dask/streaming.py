@@ -7,11 +7,10 @@ from dataclasses import replace
 from typing import Any
 
 import dask
-import numpy as np
 from dask.task_spec import DataNode, TaskRef
 
 from distmargin.data.memory import size_of
-from distmargin.data.part import Part
+from distmargin.data.part import Part, is_per_row
 from distmargin.data.spill import Spill
 from distmargin.engines.dask.partitions import Blocks, split_into_parts, whole_rows
 from distmargin.engines.dask.together import blocks_together
@@ -50,7 +49,7 @@ class Stream:
         uncut = [whole_rows(each) if _is_array(each) else each for each in lazy.values()]
         blocks = blocks_together(uncut) if uncut else []  # an eval_set may be all in memory
         self._counts = dict(zip(lazy, map(len, blocks), strict=True))
-        plain = {name: each if np.isscalar(each) else None for name, each in given.items()}
+        plain = {name: None if is_per_row(each) else each for name, each in given.items()}
         self.may_line_up = len(set(self._counts.values())) == 1 and all(
             name in lazy or each is plain[name] for name, each in given.items()
         )
@@ -62,7 +61,7 @@ class Stream:
         ]
 
     def lined_up(self, computed: Sequence[Any], compute: Callable[..., Any]) -> list[Any]:
-        """Delayed parts with a label and weight for each row, from the `parts` or their futures."""
+        """Delayed parts whose fields have the same rows, from the `parts` or their futures."""
         field = dask.delayed(getattr)
         blocks = {
             name: Blocks(field(part, name) for part in computed[:count])

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 from scipy import sparse
@@ -27,11 +28,12 @@ _OFFSET = re.compile(r"(?:GMT|UTC?)?([+-])(\d\d?):?(\d\d)?")
 
 @dataclass(frozen=True)
 class Layout:
-    """What the columns of a batch are: the features, then the label and perhaps a weight."""
+    """What the columns of a batch are: the features, and then those of the other fields."""
 
     features: tuple[str, ...]
     is_vector: bool  # one column holds each row's features, as an ML vector or an array
     elements: tuple[int, ...] | None = None  # those that a model reads, if not all in their order
+    others: tuple[tuple[str, int], ...] = ()  # each field of `Part`, and its number of columns
 
     def matrix(self, columns: Sequence[Any]) -> Any:
         if self.is_vector:
@@ -42,8 +44,9 @@ class Layout:
     def parts(self, batches: Iterable[Any]) -> Iterator[Part]:
         width = len(self.features)
         for table in _joined(batches):
-            others = map(as_series, table.columns[width:])
-            yield Part(self.matrix(table.columns[:width]), *others)
+            rest = (as_series(_in_known_zone(each)) for each in table.columns[width:])
+            values = {field: _beside(itertools.islice(rest, n)) for field, n in self.others}
+            yield Part(self.matrix(table.columns[:width]), **values)
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,11 @@ class BatchDecoder:
 def local_directory() -> str | None:
     """A scratch folder of the executor that started this process."""
     return os.environ.get("SPARK_LOCAL_DIRS", "").split(",")[0] or None
+
+
+def _beside(columns: Iterable[Any]) -> Any:
+    first, *more = columns
+    return pd.concat([first, *more], axis=1, ignore_index=True) if more else first
 
 
 def _unpacked(batches: Iterable[Any]) -> Iterator[tuple[bool, Any]]:

@@ -1,14 +1,16 @@
-"""Choosing the columns of a Spark frame that hold the features, the label and the weight."""
+"""Choosing the columns of a Spark frame that hold the features, the label and the like."""
 
+import itertools
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from pyspark.sql import functions, types
 
-from distmargin.data.part import Part
+from distmargin.data.part import ROLES, Part
 from distmargin.data.schema import Schema
 from distmargin.engines.spark.batches import Layout
 from distmargin.engines.spark.versions import TIME_OF_DAY
@@ -33,21 +35,28 @@ def select_columns(whole: Part, schema: Schema | None = None) -> tuple[Any, Layo
 
     `schema` is the model's, if there is one yet.
     """
-    frame, label, weight = whole.features, whole.labels, whole.weights
-    if not isinstance(label, str) or not isinstance(weight, str | Real | None):
-        raise TypeError(
-            "A Spark frame has no row order to match separate values by, so y and sample_weight "
-            'must be the names of its columns, as in fit(frame, "label").'
-        )
+    frame, named, others = whole.features, whole.named(), {}
     if frame.isStreaming:
         raise ValueError("A streaming frame has no end. Train and score on a batch of its rows.")
-    named = [each for each in (label, weight) if isinstance(each, str)]
-    others = [_cells(field) for field in _fields(frame, named)]
-    if isinstance(weight, Real):
-        others.append(functions.lit(float(weight)))
-    layout, features = feature_columns(frame, choose_features(frame, schema, named), schema)
-    columns = [column.alias(f"c{i}") for i, column in enumerate([*features, *others])]
-    return frame.select(*columns), layout
+    for role, value in whole.given().items():
+        if role in named:
+            others[role] = [_cells(field) for field in _fields(frame, named[role].names)]
+        elif role == "weights" and isinstance(value, Real):
+            others[role] = [functions.lit(float(value))]
+        else:
+            raise TypeError(
+                "A Spark frame has no row order to match separate values by, so y and the like "
+                f'must be the names of its columns, as in fit(frame, "label"), but '
+                f"{ROLES[role].argument} is not."
+            )
+    excluded = whole.set_aside()
+    if any(map(_is_vector, frame.schema)):  # beside which no plain column is a feature
+        excluded = [name for each in named.values() for name in each.names]
+    layout, features = feature_columns(frame, choose_features(frame, schema, excluded), schema)
+    widths = tuple((role, len(each)) for role, each in others.items())
+    selected = itertools.chain(features, *others.values())
+    columns = [column.alias(f"c{i}") for i, column in enumerate(selected)]
+    return frame.select(*columns), replace(layout, others=widths)
 
 
 def choose_features(frame: Any, schema: Schema | None, excluded: Sequence[str] = ()) -> list[str]:
