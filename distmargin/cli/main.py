@@ -155,6 +155,8 @@ _other_columns = click.option(
 @click.option("--ignore", metavar="COLUMN", multiple=True, help="A column to leave out.")
 @click.option("--categorical", metavar="COLUMN", multiple=True, help="A column of categories.")
 @click.option("--weight", metavar="COLUMN", help="The column of row weights.")
+@click.option("--groups", metavar="COLUMN", help="Validate on whole groups of this column.")
+@click.option("--times", metavar="COLUMN", help="Validate on the latest rows by this column.")
 @drop_unlabelled
 @reading_options
 def train(algorithm: str, scheduler: str | None, **arguments: Any) -> None:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
+from sklearn.utils.validation import has_fit_parameter
 
 from distmargin._storage import replacing, without_secrets
 from distmargin.cli import algorithms
@@ -39,6 +40,8 @@ class Training:
     workers: int | None
     checkpoint: str | None
     weight: str | None
+    groups: str | None
+    times: str | None
     ignore: Sequence[str]
     categorical: Sequence[str]
     options: ReadOptions
@@ -51,10 +54,15 @@ class Training:
             model.set_params(checkpoint=self.checkpoint)
         if self.report is not None:
             import distmargin.report  # noqa: F401  # fails now if its extra is missing
-        named = filter(None, [self.label, self.weight, *self.ignore, *self.categorical])
+        context = self._context(model)
+        named = filter(
+            None, [self.label, self.weight, *self.ignore, *self.categorical, *context.values()]
+        )
         fileset = FileSet(self.data, self.options, named)
         self._check_paths()
-        roles = Roles.resolve(fileset, self.label, self.weight, self.ignore, self.categorical)
+        roles = Roles.resolve(
+            fileset, self.label, self.weight, self.ignore, self.categorical, context
+        )
         if "standardize" in model.get_params().keys() - chosen:
             model.set_params(standardize=not fileset.is_sparse)
 
@@ -76,6 +84,15 @@ class Training:
         save_model(model, planned, self.output)
         say(f"Wrote {self.output}")
         self._assess(model, Signature.of(model, planned.origin))
+
+    def _context(self, model: Any) -> dict[str, str]:
+        """The columns of --groups and --times, by their argument of `fit`."""
+        given = {"groups": self.groups, "times": self.times}
+        context = {argument: name for argument, name in given.items() if name is not None}
+        for argument in context:
+            if not has_fit_parameter(model, argument):
+                raise ValueError(f"{self.algorithm} holds no rows out. Leave out --{argument}.")
+        return context
 
     def _check_paths(self) -> None:
         training, test = (output.identities(each) for each in (self.data, self.test))
@@ -138,7 +155,7 @@ def _fit(model: Any, data: TrainingData) -> None:
         warnings.showwarning = lambda message, *_, **__: warn(
             str(message).replace("drop it from X", "leave it out with --ignore")
         )
-        model.fit(*data.collections())
+        model.fit(*data.collections(), **data.named_context())
 
 
 def _say_what_was_read(data: TrainingData, client: Any) -> None:
@@ -154,6 +171,8 @@ def _say_what_was_read(data: TrainingData, client: Any) -> None:
         say(f"  {counted(data.n_missing, 'missing cell')}")
     if data.weight:
         say(f"  weights from {data.weight.name}")
+    for argument, column in data.context.items():
+        say(f"  {argument} from {column.name}")
     if data.left_out:
         say(f"  left out: {listed([fileset.names[i] for i in data.left_out])}")
     if data.n_unlabelled:

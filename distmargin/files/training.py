@@ -4,9 +4,10 @@ import contextlib
 import operator
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import cycle
+from types import MappingProxyType
 from typing import Any
 
 import dask
@@ -16,6 +17,7 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 from scipy import sparse
 
+from distmargin.data.part import Named
 from distmargin.data.schema import Schema
 from distmargin.files import cells, dates, kinds
 from distmargin.files.conversion import Column, Kind, as_series
@@ -38,6 +40,7 @@ class Roles:
     weight: int | None
     ignored: list[int]
     categorical: list[int]
+    context: dict[str, int]  # the groups and times, by their argument of `fit`
 
     @classmethod
     def resolve(
@@ -47,12 +50,14 @@ class Roles:
         weight: str | None,
         ignored: Sequence[str],
         categorical: Sequence[str],
+        context: Mapping[str, str] = MappingProxyType({}),
     ) -> "Roles":
         if fileset.is_sparse:
-            if weight or ignored or {label, *categorical} - {None, "label", "0"}:
+            if weight or ignored or context or {label, *categorical} - {None, "label", "0"}:
                 raise ValueError(
                     f"{fileset.name} is LIBSVM text, which has a label and numbered features but "
-                    "no columns. Leave out --label, --weight, --ignore and --categorical."
+                    "no columns. Leave out --label, --weight, --groups, --times, --ignore and "
+                    "--categorical."
                 )
             label = "label"
         if label is None:
@@ -65,9 +70,15 @@ class Roles:
             None if weight is None else fileset.column(weight, "--weight"),
             fileset.columns(ignored, "--ignore"),
             fileset.columns(categorical, "--categorical"),
+            {argument: fileset.column(name, f"--{argument}") for argument, name in context.items()},
         )
         if roles.label == roles.weight or {roles.label, roles.weight} & set(roles.ignored):
             raise ValueError("--label, --weight and --ignore must name different columns.")
+        for argument, position in roles.context.items():
+            if position in (roles.label, roles.weight):
+                raise ValueError(
+                    f"--{argument} must name another column than --label and --weight."
+                )
         return roles
 
 
@@ -79,16 +90,22 @@ class TrainingData:
         names, special = fileset.names, {roles.label, roles.weight, *roles.categorical}
         self.left_out = sorted({*roles.ignored, *(fileset.row_names - special)})
         others = [i for i in range(len(names)) if i not in (*self.left_out, roles.label)]
-        fileset.require([*others, roles.label])
+        fileset.require([*others, roles.label, *roles.context.values()])
         fileset.require_named_start({*special, *roles.ignored})
         columns = [
             Column(i, names[i], "text" if i in roles.categorical else "number") for i in others
+        ]
+        # Left out of the features, groups are read as text, so that no long id is rounded.
+        aside = [
+            Column(i, names[i], "number" if i == roles.context.get("times") else "text")
+            for i in self.left_out
+            if i in roles.context.values()
         ]
         label = Column(roles.label, names[roles.label], "text", is_label=True)
         self.is_read_by_workers = client is not None and _is_within_reach(fileset.files, client)
         found, self._pieces = survey(
             fileset.files,
-            [*columns, label],
+            [*columns, *aside, label],
             _count_readers(fileset.files, client),
             client if self.is_read_by_workers else "threads",
         )
@@ -101,6 +118,8 @@ class TrainingData:
         self.features = list(
             filter(None, (self._feature(c) for c in columns if c is not self.weight))
         )
+        self._aside = [each if each.kind == "text" else self._feature(each) for each in aside]
+        self.context = {name: self._context_column(name, i) for name, i in roles.context.items()}
         self.label = self._label(label, roles.label in roles.categorical)
         self.class_rows = self._count_classes(self.tallies[roles.label])
         self.first_index, self.n_features = self._width(found.indices)
@@ -148,7 +167,7 @@ class TrainingData:
 
     def collections(self) -> tuple[Any, Any, Any]:
         """The X, y and sample_weight of `fit`."""
-        columns = [*self.features, *filter(None, [self.weight]), self.label]
+        columns = [*self.features, *filter(None, [*self._aside, self.weight]), self.label]
         how = columns, self.first_index, self.n_features
         if self._client is None or self.is_read_by_workers:
             parts = [deferred(_read, piece, *how) for piece in self._pieces]
@@ -164,6 +183,22 @@ class TrainingData:
         meta = pd.DataFrame(columns=[each.name for each in columns], dtype=float)
         frame = dd.from_delayed(parts, meta=meta, verify_meta=False)
         return frame, self.label.name, self.weight and self.weight.name
+
+    def named_context(self) -> dict[str, Named]:
+        """The groups and times of `fit`."""
+        return {
+            argument: Named((column.name,), are_features=column.position not in self.left_out)
+            for argument, column in self.context.items()
+        }
+
+    def _context_column(self, argument: str, position: int) -> Column:
+        for column in filter(None, [*self.features, *self._aside]):
+            if column.position == position:
+                return column
+        raise ValueError(
+            f"{self.fileset.name}: column {shown(self.fileset.names[position])} has no values. "
+            f"Check --{argument}."
+        )
 
     def _arrays(self, parts: Sequence[Any]) -> tuple[Any, Any]:
         import dask.array as da

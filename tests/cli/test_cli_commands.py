@@ -60,6 +60,36 @@ def test_train_gives_the_model_of_python_and_says_what_it_read(trained, trees, r
     assert sorted(os.listdir()) == ["model.dmm", "trees.csv"]
 
 
+@pytest.mark.parametrize("ignored", [[], ["stand", "felled"]])
+def test_groups_and_times_reach_the_fit(run, trees, ignored):
+    """A checkpoint resumes only on the same rows, with the same groups and times."""
+    felled = pd.Timestamp("2020-01-13") + pd.to_timedelta(trees["rings"], "D")
+    rows = trees.assign(stand=[f"stand {i % 9}" for i in trees.index], felled=felled)
+    rows.to_csv("rows.csv", index=False, date_format="%d/%m/%Y")
+    reference = MarginBoostClassifier(n_estimators=4, checkpoint="fit.ckpt")
+    reference.fit(rows.drop(columns=ignored), "species", groups=rows["stand"], times=felled)
+    train = f"train rows.csv --label species {QUICK} --checkpoint fit.ckpt"
+    train += "".join(f" --ignore {name}" for name in ignored)
+    assert "times from felled" in run(f"{train} --groups stand --times felled").stdout
+    assert_same_model(reference, rows)
+    assert "comes from other data" in run.refuses(f"{train} --groups stand")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--groups species", "--groups must name another column"),
+        ("--groups stand", "--groups"),
+        ("--groups bark --ignore bark", "groups is missing"),
+        ("--times empty", "has no values. Check --times"),
+        ("--times rings --algorithm linear-svm", "Leave out --times"),
+    ],
+)
+def test_bad_groups_and_times(run, trees, options, message):
+    trees.assign(empty=None)[["empty", *trees]].to_csv("rows.csv", index=False)
+    assert message in run.refuses(f"train rows.csv --label species --output model.dmm {options}")
+
+
 def test_roles_and_settings_reach_the_estimator(run, trees):
     rows = trees.assign(
         species=trees["species"].factorize()[0], rings=trees["rings"] % 5, w=trees.index % 3
