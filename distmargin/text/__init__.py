@@ -1,0 +1,1 @@
+"""From texts to sparse rows of numbers: hashed terms, and their TF-IDF weights."""
