@@ -1,5 +1,6 @@
 """From a rank's partitions to binned rows."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -8,24 +9,26 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.boosting import automatic
 from distmargin.boosting.algorithms.booster import Booster
-from distmargin.boosting.features.added_columns import AddedColumns
-from distmargin.boosting.features.category_statistics import (
-    assign_folds,
-    fit_statistics,
-    large_features,
-)
-from distmargin.boosting.rows import LabelledRows
+from distmargin.boosting.algorithms.monotonic import read_directions
+from distmargin.boosting.features.columns import DerivedColumns, Features, fit_recipes
+from distmargin.boosting.features.family import Derived, Recipe, TrainingRows
+from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import BoostingParams
+from distmargin.boosting.validation.folds import N_FOLDS, Folds
+from distmargin.boosting.validation.observations import (
+    Observations,
+    normalised_weights,
+    sample_size,
+)
 from distmargin.compute.comm.collective import Collective
-from distmargin.compute.exact import power_of_two_above
+from distmargin.compute.hashing import draw, seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import sum_of_rows
-from distmargin.data.holdout import RowIdentity, sample_size
 from distmargin.data.memory import check_memory
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard, class_weights, load_shard
-from distmargin.data.table import DenseTable, Table, chunks_of, take_rows
+from distmargin.data.table import DenseTable, Table, batches_of, chunks_of, take_rows
 from distmargin.trees.binning import edges
 from distmargin.trees.binning.edges import BinLimits, Bins
 from distmargin.trees.binning.layout import UNUSED, FeatureLayout, plain_layout, propose_groups
@@ -35,26 +38,26 @@ from distmargin.trees.binning.tables import bin_and_bundle, bin_rows
 # Wide data gets fewer bins to keep a histogram near the first size, and is refused past the second.
 _HISTOGRAM_BYTES = 2**27
 _MAX_HISTOGRAM_BYTES = 2**31
+_ROWS_PER_DERIVED_BIN = 32  # that are sampled to find its edges
 
-
-class Features(NamedTuple):
-    """What trees split on: the input's columns and those `added`, in their bins."""
-
-    added: AddedColumns
-    bins: Bins
+Groups = tuple[list[list[int]], list[int]]  # the arguments of `make_layout`
 
 
 class TakenRows(NamedTuple):
-    positions: Array
+    positions: Array | slice
     tables: list[Table]
 
 
 @dataclass(frozen=True)
 class Dataset:
     bins: Bins
-    n_classes: int
     training: LabelledRows
     validation: LabelledRows | None = None
+
+    def split(self, is_held_out: Array) -> "Dataset":
+        rows = self.training
+        sides = (rows.reweighted(rows.weights * side) for side in (~is_held_out, is_held_out))
+        return Dataset(self.bins, *sides)
 
 
 class RawRows:
@@ -69,161 +72,139 @@ class RawRows:
         collective: Collective,
         threads: Threads,
     ) -> None:
-        self._params = params
+        """An earlier fit's `schema` gains the rows' new categories."""
+        self.algorithm, self.params = algorithm, params
         self.collective, self.threads = collective, threads
-        self._shard = shard = load_shard(
-            data.training, collective, params.categorical_features, schema
+        shard = load_shard(
+            data.training,
+            collective,
+            params.categorical_features,
+            schema,
+            extend=True,
+            text_features=params.text_features,
         )
-        self.schema, self.n_classes = shard.schema, len(shard.schema.classes)
+        self.schema = shard.schema
         self.objective = algorithm.objective(self.schema, params)
+        self.directions = read_directions(params.monotonic_cst, self.schema)
         self._eval_set = None
         if data.evaluation is not None:
             self._eval_set = load_shard(data.evaluation, collective, None, self.schema, "eval_set")
         most_cells = automatic.sampled_cells(params, self.schema.n_features)
         check_memory(data, _binning_bytes(shard, most_cells, threads.count), collective)
-        self._facts = facts = survey(shard, collective, threads)
-        cells_per_row = facts.nonzeros.sum() / shard.total_rows
-        self.identity = RowIdentity(
-            shard, facts.hashes, collective, sample_size(cells_per_row, most_cells)
-        )
-        self.size = automatic.DataSize(
-            self.identity.n_copies,
-            self.n_classes,
-            int(np.count_nonzero(facts.nonzeros)),
-            automatic.round_cells(cells_per_row),
-        )
-        self._sampled = edges.sample_columns(
-            self.identity.sampled_tables(), self.schema.n_features, threads
-        )
+        self.facts = facts = survey(shard, collective, threads)
+        self.checksum = _checksum(shard, facts.hashes, collective)
         self._factors = class_weights(shard, params.class_weight, collective)
-        self._weights, self._exponent = _scaled_weights(shard, self._factors, collective)
-        self._folds = None
-        if large_features(shard):
-            self._folds = assign_folds(self.identity)
-        self._always_drawn = np.ones(len(facts.hashes), np.bool_)
-        if automatic.subsample(params, self.size) < 1:
-            self._always_drawn = self.identity.repeated()
-        self._groups: tuple[list[list[int]], list[int]] = [], []
+        self.observations = known = Observations(shard, facts.hashes, self._factors, collective)
+        self.folds = Folds(known, params.random_state, collective)
+        cells_per_row = float(facts.nonzeros.sum() / shard.total_rows)
+        n_features = int(np.count_nonzero(facts.nonzeros))
+        self.size = automatic.DataSize(known.count, known.mean_weight, n_features, cells_per_row)
+        self._max_edges = _max_edges(n_features, self.objective.n_scores, algorithm)
+        self._sample = known.sample(sample_size(cells_per_row, most_cells))
+        self._sampled = edges.sample_columns(self._sample.tables, self.schema.n_features, threads)
 
-    def checksum(self) -> int:
-        """Of all ranks' cells, labels and weights, in any order, and of the `eval_set`'s."""
-        bits = self._shard.weights.view(np.uint64)
-        factors = bits >> np.uint64(32)  # a round weight's own low bits are all zero
-        factors += bits
-        np.add(factors, self._shard.labels.view(np.uint32), out=factors)
-        hashes = self._shard.with_context(self._facts.hashes)
-        local = np.array([hashes @ factors, factors.sum()]).sum(keepdims=True)
-        total = int(self.collective.allreduce(local)[0])
-        if self._eval_set is None:
-            return total
-        return total ^ sum_of_rows(self._eval_set, self.collective, self.threads)
+    @property
+    def has_eval_set(self) -> bool:
+        return self._eval_set is not None
 
-    def find_features(self, lanes: int) -> Features:
-        """The input's bins, and statistics for its large categories. Histograms have `lanes`."""
-        categorical = np.isin(np.arange(self.schema.n_features), list(self.schema.categories))
-        of_categories = edges.MAX_BINS if self._params.max_bins == "auto" else self._params.max_bins
-        limits = BinLimits(
-            np.where(categorical, of_categories, automatic.max_bins(self._params, self.size)[0]),
-            _max_edges(self.size, lanes),
-            automatic.least_bin_share(self._params, self.size),
-        )
-        sample = self._sampled, self.identity.sample.weights
-        bins = edges.find_bins(
-            self._facts, *sample, categorical, limits, self.collective, self.threads
-        )
-        self._plan_layout(bins, required=np.empty(0, np.int64))
-        if self._folds is None:
-            return Features(AddedColumns(), bins)
-        statistics = fit_statistics(self._shard, self._folds, self.size.n_rows, self.collective)
-        added = AddedColumns(statistics)
-        more = self.bins_of(added, self.identity.sampled_tables(), self.identity.sample.weights)
-        return Features(added, bins.then(more))
+    def eval_set_checksum(self) -> int:
+        return sum_of_rows(self._eval_set, self.collective, self.threads) if self._eval_set else 0
 
-    def with_fine_bins(self, features: Features, chosen: Array) -> Features:
-        """The same, but with all the bins that "auto" allows in the `chosen` input columns."""
-        chosen = chosen[~features.bins.categorical[chosen]]
-        if not len(chosen):
-            return features
-        fine = edges.find_bins(
-            self._facts.of(chosen),
-            self._sampled[:, chosen],
-            self.identity.sample.weights,
-            features.bins.categorical[chosen],
-            BinLimits(np.full(len(chosen), automatic.max_bins(self._params, self.size)[1])),
-            self.collective,
-            self.threads,
-        )
-        bins = features.bins.replacing(chosen, fine)
-        self._plan_layout(bins, required=np.empty(0, np.int64))
-        return features._replace(bins=bins)
-
-    def keep_features(self, features: Features, required: Array, lanes: int) -> None:
-        """Take an earlier fit's, in place of `find_features`. Its trees split on the `required`."""
-        _max_edges(self.size, lanes)
-        self._plan_layout(features.bins, required)
-
-    def _plan_layout(self, bins: Bins, required: Array) -> None:
-        n_inputs = self.schema.n_features
-        required = required[required < n_inputs]
-        self._groups = propose_groups(
-            bins.first(n_inputs), self._facts, self._sampled, required, self.collective
+    def input_bins(self, max_bins: int) -> Bins:
+        """`max_bins` is for numbers. Free text has none, since its cells are hashes."""
+        features = np.arange(self.schema.n_features)
+        categorical = np.isin(features, list(self.schema.categories))
+        most = np.where(categorical, edges.MAX_BINS, max_bins)
+        most[list(self.schema.texts)] = 1
+        limits = BinLimits(most, self._max_edges, automatic.least_bin_share(self.params, self.size))
+        sample = self._sampled, self._sample.weights
+        return edges.find_bins(
+            self.facts, *sample, categorical, limits, self.collective, self.threads
         )
 
-    def bins_of(
-        self, added: AddedColumns, sampled: list[Table], weights: Array, most: int = edges.MAX_BINS
-    ) -> Bins:
-        """The bins of the added columns alone, from some sampled rows and their weights."""
-        own = np.arange(len(added)) + self.schema.n_features
-        extended = map(added.extend, sampled)
-        tables: list[Table] = [DenseTable(t.columns(own, 0, t.n_rows).T) for t in extended]
-        n_rows = len(weights)
+    def fit(self, recipes: Sequence[Recipe]) -> list[Derived]:
+        if not recipes:
+            return []
+        rows = TrainingRows(self.observations, self.folds.numbers, self.collective, self.threads)
+        return fit_recipes(recipes, rows)
+
+    def derived_bins(self, parts: Sequence[Derived], max_bins: int) -> list[Bins]:
+        """The bins of each part's columns, as the training rows have them."""
+        found = {
+            each: Bins.alike(own, each.width) for each in parts if (own := each.edges()) is not None
+        }
+        if others := [each for each in parts if each not in found]:
+            bins = self._quantile_bins(DerivedColumns(tuple(others)), max_bins)
+            ends = np.cumsum([0, *(each.width for each in others)]).tolist()
+            found |= {
+                each: bins.part(a, b) for each, a, b in zip(others, ends, ends[1:], strict=False)
+            }
+        return [found[each] for each in parts]
+
+    def _quantile_bins(self, derived: DerivedColumns, max_bins: int) -> Bins:
+        sample, collective, known = self._sample, self.collective, self.observations
+        share = _ROWS_PER_DERIVED_BIN * max_bins / sample.n_distinct
+        kept = np.flatnonzero(draw(known.hashes[sample.rows], seed_for("derived bins"), share))
+        taken = TakenRows(sample.rows[kept], take_rows(sample.tables, kept))
+        # Any fold's columns have the right quantiles, and equal rows may lie in several.
+        folds = (known.hashes[taken.positions] % np.uint64(N_FOLDS)).astype(np.uint8)
+        tables: list[Table] = [
+            DenseTable(derived.compute(table, 0, table.n_rows, own).T)
+            for table, own in zip(taken.tables, _by_table(folds, taken.tables), strict=True)
+        ]
         shard = Shard(
-            Schema(len(added), None, {}, self.schema.classes),
+            Schema(len(derived), None, {}, self.schema.classes),
             tables,
-            np.zeros(n_rows, np.int32),
-            np.ones(n_rows),
-            self.collective.count(n_rows),
+            np.zeros(len(kept), np.int32),
+            np.ones(len(kept)),
+            collective.count(len(kept)),
         )
         return edges.find_bins(
-            survey(shard, self.collective, self.threads),
-            edges.sample_columns(tables, len(added), self.threads),
-            weights,
-            np.zeros(len(added), np.bool_),
-            BinLimits(
-                np.full(len(added), min(automatic.max_bins(self._params, self.size)[1], most))
-            ),
-            self.collective,
+            survey(shard, collective, self.threads),
+            edges.sample_columns(tables, len(derived), self.threads),
+            sample.weights[kept],
+            np.zeros(len(derived), np.bool_),
+            BinLimits(np.full(len(derived), max_bins)),
+            collective,
             self.threads,
+        )
+
+    def groups(self, bins: Bins, required: Array | None = None) -> Groups:
+        """How to store the input's columns. Earlier trees split on the `required` features."""
+        n_inputs = self.schema.n_features
+        required = np.empty(0, np.int64) if required is None else required[required < n_inputs]
+        return propose_groups(
+            bins.part(0, n_inputs), self.facts, self._sampled, required, self.collective
         )
 
     def take(self, rows: Array) -> TakenRows:
         """The training rows at some rising positions."""
-        return TakenRows(rows, take_rows(self._shard.tables, rows))
+        return TakenRows(rows, self.observations.take(rows))
 
-    def binned(self, features: Features, taken: TakenRows | None = None) -> LabelledRows:
-        """All training rows, or those `taken`."""
-        rows, tables = taken or (slice(None), self._shard.tables)
-        folds: list[Array | None] = [None] * len(tables)
-        if self._folds is not None and tables:
-            folds = [*np.split(self._folds[rows], np.cumsum([t.n_rows for t in tables])[:-1])]
-        columns, listed = self._groups
-        added = [[self.schema.n_features + i] for i in range(len(features.added))]
+    def binned(
+        self,
+        features: Features,
+        groups: Groups,
+        ignored: frozenset[int],
+        taken: TakenRows | None = None,
+    ) -> LabelledRows:
+        """All training rows, or those `taken`, without the `ignored` input columns."""
+        known, derived = self.observations, features.derived
+        rows, tables = taken or (slice(None), known.shard.tables)
+        folds = _by_table(self.folds.numbers[rows] if derived.parts else None, tables)
+        tables = list(map(derived.extend, tables, folds))
+        columns = [kept for group in groups[0] if (kept := [f for f in group if f not in ignored])]
+        columns += [[self.schema.n_features + i] for i in range(len(derived))]
+        listed = [each for each in groups[1] if each not in ignored]
+        offsets = self._offsets(derived, tables)
         binned, layout = bin_and_bundle(
-            list(map(features.added.extend, tables, folds)),
-            features.bins,
-            (columns + added, listed),
-            self.collective,
-            self.threads,
+            tables, features.bins, (columns, listed), self.collective, self.threads
         )
-        labels, weights, hashes = self._shard.labels, self._weights, self._facts.hashes
+        is_drawn = automatic.subsample(self.params, self.size) < 1 and taken is None
+        always_drawn = known.is_heavy if is_drawn else np.ones(len(binned.dense), np.bool_)
+        labels, weights, keys = known.shard.labels[rows], known.weights[rows], known.keys[rows]
         return LabelledRows(
-            layout,
-            binned,
-            labels[rows],
-            weights[rows],
-            self._exponent,
-            hashes[rows],
-            self._always_drawn[rows],
+            layout, binned, labels, weights, known.weight_unit, keys, always_drawn, offsets
         )
 
     def binned_eval_set(self, features: Features, like: FeatureLayout) -> LabelledRows | None:
@@ -232,20 +213,45 @@ class RawRows:
         used = np.flatnonzero(like.features["column"] != UNUSED)
         # Without bundles, which only the training rows are known to fit.
         layout = plain_layout(features.bins, used, like.has_sparse)
-        tables = list(map(features.added.extend, held.tables))
+        tables = list(map(features.derived.extend, held.tables))
         return LabelledRows(
             layout,
             bin_rows(tables, features.bins, layout, self.threads),
             held.labels,
-            *_scaled_weights(held, self._factors, self.collective),
-            self._facts.hashes[:0],
-            self._always_drawn[:0],
+            *normalised_weights(held, self._factors, self.collective),
+            np.empty(0, np.uint64),
+            np.empty(0, np.bool_),
+            self._offsets(features.derived, tables),
         )
 
-    @property
-    def weights(self) -> Array:
-        """Sample times class weights, as `LabelledRows` has them."""
-        return self._weights
+    def _offsets(self, derived: DerivedColumns, tables: list[Table]) -> Array | None:
+        if not derived.direct:
+            return None
+        pieces = [np.empty((0, self.objective.n_scores), np.float32)]
+        for chunks in batches_of(tables):
+            pieces += self.threads.map(
+                lambda c: derived.offsets(c.dense()).astype(np.float32), chunks
+            )
+        return np.concatenate(pieces)
+
+    def row_set(self, local: LabelledRows) -> RowSet:
+        return RowSet(local, self.observations.n_strata, self.collective, self.threads)
+
+
+def _by_table(values: Array | None, tables: Sequence[Table]) -> Sequence[Array | None]:
+    if values is None or not tables:
+        return [None] * len(tables)
+    return np.split(values, np.cumsum([each.n_rows for each in tables])[:-1])
+
+
+def _checksum(shard: Shard, hashes: Array, collective: Collective) -> int:
+    """Of all ranks' cells, labels, weights, groups and times, in any order."""
+    bits = shard.weights.view(np.uint64)
+    factors = bits >> np.uint64(32)  # a round weight's own low bits are all zero
+    factors += bits
+    np.add(factors, shard.labels.view(np.uint32), out=factors)
+    local = np.array([shard.with_context(hashes) @ factors, factors.sum()]).sum(keepdims=True)
+    return int(collective.allreduce(local)[0])
 
 
 def _binning_bytes(shard: Shard, most_cells: int, n_threads: int) -> float:
@@ -259,25 +265,12 @@ def _binning_bytes(shard: Shard, most_cells: int, n_threads: int) -> float:
     return 56 * n_rows + per_feature * shard.schema.n_features + 48 * sampled * cells_per_row
 
 
-def _scaled_weights(shard: Shard, factors: Array, collective: Collective) -> tuple[Array, int]:
-    # No copy where nothing changes, which is usual.
-    weights = shard.weights if (factors == 1).all() else shard.weights * factors[shard.labels]
-    largest = collective.max(weights.max(initial=0))
-    if not 0 < largest < np.inf:
+def _max_edges(n_features: int, n_scores: int, algorithm: type[Booster]) -> int:
+    slot_bytes = 8 * algorithm.lanes_for(n_scores)
+    if (smallest := 3 * n_features * slot_bytes) > _MAX_HISTOGRAM_BYTES:
         raise ValueError(
-            f"The largest product of sample_weight and class_weight is {largest}. "
-            "Rescale them so that it is positive and finite."
-        )
-    exponent = power_of_two_above(largest)
-    return np.ldexp(weights, -exponent) if exponent else weights, exponent
-
-
-def _max_edges(size: automatic.DataSize, lanes: int) -> int:
-    slot_bytes = 8 * lanes
-    if (smallest := 3 * size.n_features * slot_bytes) > _MAX_HISTOGRAM_BYTES:
-        raise ValueError(
-            f"{size.n_features:,} non-zero features and {size.n_classes:,} classes need histograms "
+            f"{n_features:,} non-zero features and {n_scores:,} classes need histograms "
             f"of {smallest / 2**30:.1f} GiB, and the limit is {_MAX_HISTOGRAM_BYTES // 2**30} GiB. "
             "Select fewer features, or merge rare classes."
         )
-    return int(_HISTOGRAM_BYTES // slot_bytes - 2 * size.n_features)
+    return int(_HISTOGRAM_BYTES // slot_bytes - 2 * n_features)

@@ -18,10 +18,11 @@ class LabelledRows:
     layout: FeatureLayout
     binned: BinnedRows
     labels: Labels
-    weights: Weights  # sample times class weights, divided by 2**weight_exponent to be at most 1
-    weight_exponent: int
+    weights: Weights  # sample times class weights, divided by `weight_unit` to be at most 1
+    weight_unit: float
     hashes: Hashes  # empty for a user's evaluation rows, like `always_drawn`
-    always_drawn: Array  # into every subsample, since a draw would take all its copies or none
+    always_drawn: Array  # into every subsample, since a draw would take all its weight or none
+    offsets: Array | None = None  # float32 (rows, scores), to which the trees add
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -36,9 +37,10 @@ class LabelledRows:
             take(self.binned, kept),
             self.labels[kept],
             weights[kept],
-            self.weight_exponent,
+            self.weight_unit,
             self.hashes[kept],
             self.always_drawn[kept],
+            None if self.offsets is None else self.offsets[kept],
         )
 
 

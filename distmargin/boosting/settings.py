@@ -1,6 +1,6 @@
-"""A booster's parameters: as its user gave them, and as its rounds take them."""
+"""A booster's parameters: as its user gave them, as the tuner chose, and as its rounds take them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 MAX_LEAVES = 2**20
@@ -14,31 +14,36 @@ StopReason: TypeAlias = Literal[
 
 @dataclass(frozen=True)
 class BoostingParams:
-    """The estimators document these. `automatic` gives each "auto" its meaning."""
+    """The estimators document these. `automatic` and the tuner give each "auto" its meaning."""
 
     n_estimators: int | Auto
     learning_rate: float | Auto
     max_leaf_nodes: int | Literal["auto", "n_classes"] | None
     max_depth: int | None
-    min_leaf_weight: float
+    min_leaf_weight: float | Auto
     l2_regularization: float | Auto
+    category_penalty: float | Auto
     max_bins: int | Auto
     max_features: float | Auto
     subsample: float | Auto
     early_stopping: bool | Auto
     validation_fraction: float | Auto
     n_iter_no_change: int
+    eval_metric: Any
     categorical_features: Any
+    text_features: Any
+    derived_features: Any
+    ignored_features: Any
     class_weight: Any
     random_state: int
-    eval_metric: Any = "auto"
-    loss: str = "exponential"
-    derived_features: int | Auto = False
+    loss: Any = "exponential"
+    score_scale: float | Auto = 1.0
     monotonic_cst: Any = None
-    directions: Directions = field(default_factory=dict)  # that, once the columns are known
 
 
 class Pilot(NamedTuple):
+    """What one tree shows of every size up to its own."""
+
     full_size: int  # the leaves that fit its rows, up to a cap
     best_size: int  # with the lowest held-out Brier score: a handful on noise
     signal: float  # the share of the full tree's improvement that holds on held-out rows
@@ -54,10 +59,10 @@ class RoundParams:
     max_depth: int | None
     min_leaf_weight: float
     l2_regularization: float
+    least_l2: float  # to which the penalty fades as the training loss falls
+    category_penalty: float
     features_per_node: float
     features_per_tree: float
     subsample: float
-    least_l2: float  # to which the penalty fades as the training loss falls
-    starts_at_prior: bool
     random_state: int
     directions: Directions

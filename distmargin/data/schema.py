@@ -72,6 +72,10 @@ class Schema:
         """The columns as results name them: as they were given, or else x0, x1 and so on."""
         return list(self.given_names or (f"x{i}" for i in range(self.n_features)))
 
+    def is_numeric(self, feature: int) -> bool:
+        """Whether its cells are numbers or times, and not the codes of categories or texts."""
+        return feature not in self.categories and feature not in self.texts
+
     def name_of(self, feature: int) -> str:
         """A column as messages name it."""
         if self.names:

@@ -2,6 +2,7 @@
 
 import contextlib
 import sys
+import textwrap
 import threading
 from typing import Self
 
@@ -10,6 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, TextColumn
 from rich.progress import Progress as Bar
 
 from distmargin.compute.jit.watch import Compiling, reporting
+from distmargin.engines.state import Decision
 from distmargin.engines.supervisor import Progress
 
 _QUIET_SECONDS = 5.0  # a shorter fit needs no display
@@ -46,6 +48,14 @@ class ProgressDisplay:
 
     def note(self, compiling: Compiling) -> None:
         self._wait = f"is compiling kernel {compiling.number}, which later fits will reuse."
+
+    def on_trial(self, decision: Decision) -> None:
+        verb = "keeps" if decision.is_kept else "leaves out"
+        news = f"{verb} {textwrap.shorten(decision.choice, 60)}: {decision.reason}."
+        if self._verbose:
+            print(self._title, news, file=sys.stderr, flush=True)
+        else:
+            self._wait = f"is tuning, and {news}"
 
     def __call__(self, progress: Progress) -> None:
         self._wait = None

@@ -19,6 +19,25 @@ class Progress:
     seconds: float  # since `fit` was called, plus the seconds of a checkpoint that it resumed
 
 
+@dataclass(frozen=True)
+class Decision:
+    """One choice of a tuner, as a callback's `on_trial` sees it."""
+
+    number: int  # counted from 1
+    choice: str
+    is_kept: bool
+    reason: str
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Decision":
+        return cls(
+            int(saved["number"]),
+            str(saved["choice"]),
+            saved["is_kept"] is True,
+            str(saved["reason"]),
+        )
+
+
 class FitState(Protocol):
     """An algorithm's side of the driver. It is always a whole model, whichever rank is lost."""
 
@@ -45,6 +64,14 @@ class ResumableState(FitState, Protocol):
 
     def restore(self, saved: dict[str, Any], file: ModelFile) -> None:
         """The inverse of `export`, on a new state of the same parameters. Check every index."""
+
+
+@runtime_checkable
+class TunedState(Protocol):
+    """A state whose program yields `Decision`s before its rounds, and the same in each attempt."""
+
+    def end_tuning(self, n_decisions: int) -> None:
+        """Have the next attempt try no further candidate."""
 
 
 @dataclass

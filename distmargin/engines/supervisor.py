@@ -17,7 +17,14 @@ from distmargin.engines import config
 from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError
 from distmargin.engines.checkpoint import Checkpoint
 from distmargin.engines.relaying import Remark, with_remarks
-from distmargin.engines.state import FitState, Progress, Record, ResumableState
+from distmargin.engines.state import (
+    Decision,
+    FitState,
+    Progress,
+    Record,
+    ResumableState,
+    TunedState,
+)
 
 __all__ = ["Callback", "FitState", "Progress", "supervise"]
 
@@ -63,7 +70,8 @@ class _Fit:
         self._engine, self._state, self._callbacks = engine, state, callbacks
         self._started = started - (record.history[-1].seconds if record.history else 0)
         self._on_compiling = on_compiling
-        self._is_stopped = False
+        self._is_stopped = self._has_ended_tuning = False
+        self._n_decisions = 0
         self._told: set[Remark] = set()  # each attempt finds the same
 
     def run(self) -> None:
@@ -76,12 +84,15 @@ class _Fit:
         allowed = config.retries() if isinstance(self._state, ResumableState) else 0
         retries = 0
         while True:
-            n_before = len(self.record.history)
+            before = len(self.record.history), self._n_decisions
             try:
-                return self._attempt()
+                if self._attempt():
+                    return
             except WorkerLostError as error:
                 # Only losses in a row count, so that a long fit survives any number of others.
-                retries = 1 if len(self.record.history) > n_before else retries + 1
+                retries = (
+                    1 if (len(self.record.history), self._n_decisions) > before else retries + 1
+                )
                 if not allowed:
                     raise
                 if retries > allowed:
@@ -92,7 +103,8 @@ class _Fit:
                     ) from error
                 logger.warning("%s Carrying on after round %d.", error, self._state.n_rounds)
 
-    def _attempt(self) -> None:
+    def _attempt(self) -> bool:
+        """Returns whether the fit is over, which it is not if a callback has only ended its tuning."""
         # After a stop, another attempt only lets the engine check the rows behind the model.
         program = _no_rounds if self._is_stopped else self._program()
         events = self._engine.attempt(functools.partial(with_remarks, program))
@@ -102,6 +114,11 @@ class _Fit:
                     self._on_compiling(event)
                 elif isinstance(event, Remark):
                     self._warn(event)
+                elif isinstance(event, Decision):
+                    if self._ends_tuning(event):
+                        with contextlib.suppress(Stop):
+                            events.throw(Stop())
+                        return False
                 elif progress := self._absorb(event):
                     verdicts = [callback(progress) for callback in self._callbacks]
                     if any(verdicts):
@@ -109,6 +126,22 @@ class _Fit:
                         with contextlib.suppress(Stop):
                             events.throw(Stop())
         self.record.is_finished = not self._is_stopped
+        return True
+
+    def _ends_tuning(self, decision: Decision) -> bool:
+        """Ranks do not wait for an answer, so they must begin again, from the trials so far."""
+        if decision.number <= self._n_decisions:
+            return False
+        self._n_decisions = decision.number
+        verdicts = [
+            each.on_trial(decision) for each in self._callbacks if hasattr(each, "on_trial")
+        ]
+        if self._has_ended_tuning or not any(verdicts):
+            return False
+        assert isinstance(self._state, TunedState)
+        self._state.end_tuning(decision.number)
+        self._has_ended_tuning = True
+        return True
 
     def _program(self) -> Program:
         return self._state.program()

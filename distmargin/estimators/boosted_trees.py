@@ -16,6 +16,11 @@ from sklearn.utils.validation import check_is_fitted
 from distmargin._types import Array
 from distmargin.boosting.algorithms.booster import Booster
 from distmargin.boosting.fitting.events import Setup
+from distmargin.boosting.fitting.reporting import (
+    chosen_parameters,
+    decisions_frame,
+    validation_figures,
+)
 from distmargin.boosting.fitting.saved_setup import export_setup, read_setup
 from distmargin.boosting.fitting.state import BoostingState
 from distmargin.boosting.model.boosted import BoostedModel
@@ -37,149 +42,13 @@ from distmargin.estimators.base import (
     evaluation_part,
 )
 from distmargin.estimators.predictor import Labels, Scorer
-from distmargin.estimators.sklearn_internals import Interval, StrOptions
+from distmargin.estimators.sklearn_internals import Interval, Options, StrOptions
 from distmargin.model_file import ModelFile, PathLike, require
 from distmargin.trees.binning.edges import MAX_BINS
 
-SHARED_DOCUMENTATION = """
-    Parameters
-    ----------
-    n_estimators : int or "auto"
-        The most boosting rounds. Only MarginBoost takes "auto", here and for `learning_rate`,
-        `l2_regularization`, `max_features`, `subsample` and `validation_fraction`.
-
-        With "auto" it rehearses on held-out rows to choose the rounds, the rate and a scale that
-        calibrates its probabilities, and then trains on every row. With an `eval_set`, with
-        `early_stopping=True` or from a million rows on, it stops early instead, within 1,000
-        rounds, and fits the scale to the validation rows. Either way its scores begin at the
-        logarithms of the classes' shares. With `early_stopping=False`, or under 64 rows, "auto"
-        is 200. A number means no rehearsal and no scale, and the scores begin at zero.
-    learning_rate : float or "auto"
-        The factor on every tree's values. MarginBoost overshoots above 0.5. "auto" is 0.15, or
-        after a rehearsal the rate between 0.05 and 0.15 that comes nearest to 130 rounds. It is
-        halved with two classes, whose margin moves twice as far as either score.
-    max_leaf_nodes : int, "auto", "n_classes" or None
-        The most leaves of a tree, which grows best first. None allows 2**20, the limit.
-
-        "auto" grows a pilot tree on three quarters of the rows. Its *full* size fits them, up to
-        16,384 leaves (fewer beyond 128 classes), and its *best* size best predicts the other
-        quarter. With m classes, GentleBoost takes full / 6 but at least 64, AdaBoost.ME and ML
-        full / 3 but at least m, and AdaBoost.MH full / 2m but at least 2. MarginBoost takes
-        best / 3, or twice that on wide dense data. Its floor is 8 leaves on very noisy data, and
-        on clean data half the square root of the rows, between 16 and 64.
-    max_depth : int or None
-        The most splits between the root and a leaf.
-    min_leaf_weight : float
-        The least curvature (MarginBoost and GentleBoost) or boosting weight of a leaf. Boosting
-        weights are normalised to the total of the sample weights.
-    l2_regularization : float or "auto"
-        Added to a leaf's weight or curvature wherever that divides. A split among more than eight
-        categories also loses this much gain for each further one. "auto" begins at a hundredth of
-        the rows, between 1 and 15, and falls with the square of the training loss: to 0.03 if the
-        fit chooses its rounds, and otherwise to 1.
-    max_bins : int or "auto"
-        The most bins of a feature, up to 255. Missing values have one more. Bins have about equal
-        weight, in a sample of 4,096 to 65,536 distinct rows. Very wide data gets fewer, to keep
-        one histogram near 128 MiB.
-
-        "auto" is 255, or 63 for numeric columns with under 10,000 rows. In rows of about 90 or
-        more non-zero cells, a numeric column gets 15 unless it has 3% of the gain in a trial of
-        two rounds. Beyond 4,096 columns, as in text, one gets at most an edge for every eight
-        non-zero cells, which leaves out the rarest words.
-    max_features : float or "auto"
-        The chance that a feature is drawn at a node. The others are tried if those cannot split it.
-        "auto" is 0.4. In rows of about 90 or more non-zero cells, it instead draws columns for each
-        tree, favouring those that earlier trees used. That share is 3.5 over the square root of a
-        row's cells, and each node sees 0.9 of them. On such data a number is much slower.
-    subsample : float or "auto"
-        The share of rows on which each tree grows. MarginBoost draws rows in proportion to their
-        loss and weights them to undo the bias, so hard rows always shape the tree; its leaves'
-        values use all rows. The others draw uniformly. "auto" is 0.5 from 20,000 rows on if the fit
-        chooses its rounds, and otherwise 1.
-    early_stopping : bool or "auto"
-        Whether to stop when validation stops improving, and go back to its last improvement. With a
-        number for `n_estimators`, "auto" does so with an `eval_set`, with a named `eval_metric`, or
-        from 10,000 rows on. MarginBoost waits for 100,000 rows if its automatic size is over 64
-        leaves, since such data gains more from training on every row. A fixed `max_leaf_nodes`
-        loses that exception, so set this yourself when you compare tree sizes.
-    validation_fraction : float or "auto"
-        The share of rows held out, if there is no `eval_set`. "auto" is 0.1, or up to 0.2 in a
-        rehearsal on small data.
-    n_iter_no_change : int
-        The rounds to wait for an improvement in `eval_metric`.
-    eval_metric : str or callable
-        What early stopping follows, which `history_` has as "validation_NAME". With "auto", a new
-        low in either the error or the log loss is progress, and a rehearsal follows the log loss.
-
-        The names are "error", "log_loss" (of probabilities raised to at least 1e-15),
-        "balanced_error", "macro_f1" and "auc" (one against the rest, over the classes that have
-        validation rows). Rows count by their sample weight times their class weight. For "auc",
-        each worker receives up to 20 bytes a round for each validation row.
-
-        Your own is `f(class_positions, probabilities)`, and returns a loss for each row that
-        depends on that row alone. The metric is their weighted mean. For a metric that is no mean,
-        pass an object that returns several numbers for each row, and whose method `finish(means)`
-        turns their means into the metric. Its attributes `name` and `greater_is_better` are
-        optional. Files keep only the name, so a loaded model needs `set_params` to fit again, and
-        a checkpoint cannot tell two metrics of one name apart.
-
-        A fit keeps a named or own metric's best round, the first of equals, even if it runs to
-        `n_estimators`. With `early_stopping=False` and an `eval_set`, the metric is only recorded.
-    categorical_features : list of names, positions or booleans, or None
-        Columns to treat as categories, beside the string and category columns.
-    class_weight : dict, "balanced" or None
-        Factors on the sample weights of each class. "balanced" gives every class the same total.
-    warm_start : bool
-        Whether `fit` adds rounds to the fitted model, until it has `n_estimators` in all. It keeps
-        the classes, the bins, the added columns, the automatic tree size and the scale. Early
-        stopping never removes the rounds that it began with.
-
-        Under `early_stopping="auto"` it holds rows out only if every earlier round was validated.
-        They are the same rows if you keep `random_state` and `validation_fraction`. Validation on
-        rows that earlier trees were trained on gives figures that are too good.
-    random_state : int or None
-        Seeds the validation split and the draws of rows and features. None takes a fresh seed.
-    n_jobs : int or None
-        Threads in this process or on each worker. None and -1 are all of them.
-    verbose : bool or None
-        Whether to show progress on standard error. None shows it once a fit has run for five
-        seconds.
-    callbacks : list of callables or None
-        Called on the driver after each round with a frozen record of `round`, `metrics` and
-        `seconds`. One that returns true ends the fit at that round.
-    checkpoint : path, fsspec URL or None
-        A file that keeps the fit's progress. The same call resumes from it, and `seconds` then
-        includes the earlier run's. Other data or parameters are refused.
-
-    Attributes
-    ----------
-    classes_ : array of shape (m,)
-        The sorted labels.
-    n_estimators_ : int
-        The rounds in the model.
-    max_leaf_nodes_ : int
-        What `max_leaf_nodes` came to.
-    learning_rate_ : float
-        What `learning_rate` came to.
-    stop_reason_ : str
-        Why the fit ended:
-
-        - "max_rounds": it ran `n_estimators` rounds.
-        - "early_stopping": validation stopped improving, in the fit or in its rehearsal.
-        - "perfect_fit": an AdaBoost tree made no error, or MarginBoost's loss fell below 1e-7.
-        - "no_progress": a tree was no better than guessing, or had no split and no gain.
-        - "callback": a callback returned true.
-    history_ : DataFrame
-        One row for each round that ran, with `round`, `train_loss` (the booster's own loss) and
-        `seconds`. Validation adds `validation_error` and `validation_log_loss`. After a rehearsal,
-        those are its figures at the same point.
-    feature_importances_ : array of shape (p,)
-        Each input column's share of the splits' total gain.
-    n_features_in_ : int
-        The number of input columns.
-    feature_names_in_ : array of shape (p,)
-        Their names, if all are strings.
-"""
+AUTO = StrOptions({"auto"})
+_COLUMNS = [list, tuple, range, np.ndarray, pd.Index]
+_OF_ONE_RUN = {"warm_start", "n_jobs", "verbose", "callbacks", "checkpoint"}
 
 
 @dataclass(frozen=True)
@@ -201,8 +70,9 @@ class BoostedTrees(BaseClassifier):
     learning_rate: float | Auto = 1.0
     max_leaf_nodes: int | Literal["auto", "n_classes"] | None = "auto"
     max_depth: int | None = None
-    min_leaf_weight: float = 0.0
+    min_leaf_weight: float | Auto = 0.0
     l2_regularization: float | Auto = 0.0
+    category_penalty: float | Auto = "auto"
     max_bins: int | Auto = "auto"
     max_features: float | Auto = 1.0
     subsample: float | Auto = 1.0
@@ -211,6 +81,9 @@ class BoostedTrees(BaseClassifier):
     n_iter_no_change: int = 20
     eval_metric: str | Callable[[Array, Array], Any] = "auto"
     categorical_features: Any = None
+    text_features: Any = "auto"
+    derived_features: Any = "auto"
+    ignored_features: Any = "auto"
     class_weight: Any = None
     warm_start: bool = False
     random_state: int | None = 0
@@ -231,12 +104,22 @@ class BoostedTrees(BaseClassifier):
             None,
         ],
         "max_depth": [Interval(Integral, 1, None, closed="left"), None],
-        "min_leaf_weight": [Interval(Real, 0, None, closed="left")],
-        "l2_regularization": [Interval(Real, 0, None, closed="left")],
-        "max_bins": [Interval(Integral, 2, MAX_BINS, closed="both"), StrOptions({"auto"})],
+        "min_leaf_weight": [Interval(Real, 0, None, closed="left"), AUTO],
+        "l2_regularization": [Interval(Real, 0, None, closed="left"), AUTO],
+        "category_penalty": [Interval(Real, 0, None, closed="left"), AUTO],
+        "text_features": [AUTO, Options(bool, {False}), *_COLUMNS],
+        "derived_features": [
+            AUTO,
+            "boolean",
+            Interval(Integral, 0, None, closed="left"),
+            list,
+            tuple,
+        ],
+        "ignored_features": [AUTO, None, *_COLUMNS],
+        "max_bins": [Interval(Integral, 2, MAX_BINS, closed="both"), AUTO],
         "max_features": [Interval(Real, 0, 1, closed="right")],
         "subsample": [Interval(Real, 0, 1, closed="right")],
-        "early_stopping": ["boolean", StrOptions({"auto"})],
+        "early_stopping": ["boolean", AUTO],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
         "eval_metric": [StrOptions({"auto", *METRICS}), callable],
@@ -390,7 +273,7 @@ class BoostedTrees(BaseClassifier):
                 "whole number from 1 to that."
             )
         short, model = copy.copy(self), self._model.first(int(n_rounds))
-        short._keep(self._setup, model, self._gains.first(n_rounds, model.added))
+        short._keep(self._setup, model, self._gains.first(n_rounds, model.derived))
         short.history_ = self.history_[self.history_["round"] <= n_rounds].copy()
         if n_rounds < self.n_estimators_:
             short.stop_reason_ = "max_rounds"
@@ -400,6 +283,36 @@ class BoostedTrees(BaseClassifier):
     def feature_importances_(self) -> Array:
         check_is_fitted(self)
         return np.asarray(self._gains.totals / (self._gains.totals.sum() or 1))
+
+    @property
+    def plan_(self) -> dict[str, Any]:
+        check_is_fitted(self)
+        given, defaults = self.get_params(), type(self)().get_params()
+        own = {
+            k: v for k, v in given.items() if k not in _OF_ONE_RUN and repr(v) != repr(defaults[k])
+        }
+        chosen = chosen_parameters(self._setup, self._model)
+        return own | {name: value for name, value in chosen.items() if name in given}
+
+    @property
+    def trials_(self) -> pd.DataFrame:
+        check_is_fitted(self)
+        return decisions_frame(self._setup)
+
+    @property
+    def validation_(self) -> dict[str, Any] | None:
+        check_is_fitted(self)
+        return validation_figures(self._setup, self._model, self.history_)
+
+    @property
+    def derived_features_(self) -> list[str]:
+        check_is_fitted(self)
+        return list(dict.fromkeys(each.title(self._schema) for each in self._model.derived.parts))
+
+    @property
+    def text_features_(self) -> list[str]:
+        check_is_fitted(self)
+        return [self._schema.display_names()[each] for each in sorted(self._schema.worded)]
 
     @property
     def _scorer(self) -> Scorer:
@@ -426,26 +339,25 @@ class BoostedTrees(BaseClassifier):
             self._setup,
             self._model.rounds(),
             self._model.scales.tolist(),
-            was_validated="validation_error" in self.history_.dropna(axis=1),
         )
 
     def _keep(self, setup: Setup, model: BoostedModel, gains: Gains) -> None:
         self._setup, self._model, self._gains = setup, model, gains
-        self.n_estimators_, self.max_leaf_nodes_ = model.n_rounds, setup.max_leaves
-        self.learning_rate_ = setup.learning_rate
+        self.n_estimators_, self.max_leaf_nodes_ = model.n_rounds, setup.plan.max_leaves
+        self.learning_rate_ = setup.plan.learning_rate
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         decided, arrays = export_setup(self._setup)
         return (
-            {**decided, "stop_reason": self.stop_reason_, "max_leaf_nodes": self.max_leaf_nodes_},
+            {**decided, "stop_reason": self.stop_reason_},
             {**arrays, **self._model.arrays(), **self._gains.arrays()},
         )
 
     def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
-        schema, max_leaves = self._schema, fitted["max_leaf_nodes"]
+        schema = self._schema
         model = BoostedModel.read(file, schema, self._algorithm, self._params())
-        setup = read_setup(fitted, file, schema, model, max_leaves, self.learning_rate)
-        self._keep(setup, model, Gains.read(file, self.n_features_in_, model.added))
+        setup = read_setup(fitted, file, schema, model)
+        self._keep(setup, model, Gains.read(file, self.n_features_in_, model.derived))
         self.stop_reason_ = fitted["stop_reason"]
         require(self.stop_reason_ in get_args(StopReason), "the stop reason is unknown")
 

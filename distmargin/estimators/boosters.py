@@ -1,11 +1,10 @@
 """The five boosting classifiers."""
 
 from dataclasses import dataclass
-from numbers import Integral
+from numbers import Real
 from typing import Any, ClassVar, Self, TypeVar
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin.boosting.algorithms.adaboost_me import AdaBoostME
 from distmargin.boosting.algorithms.adaboost_mh import AdaBoostMH
@@ -13,7 +12,8 @@ from distmargin.boosting.algorithms.adaboost_ml import AdaBoostML
 from distmargin.boosting.algorithms.gentleboost import GentleBoost
 from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.settings import Auto
-from distmargin.estimators.boosted_trees import SHARED_DOCUMENTATION, BoostedTrees
+from distmargin.estimators.boosted_trees import AUTO, BoostedTrees
+from distmargin.estimators.booster_docs import SHARED_DOCUMENTATION
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.trees.binning.edges import MAX_BINS
@@ -50,6 +50,7 @@ class _PaperBooster(BoostedTrees):
             "max_features": 1.0,
             "subsample": 1.0,
             "early_stopping": False,
+            "derived_features": False,
         }
         return cls(**{**paper, **overrides})
 
@@ -63,14 +64,9 @@ class MarginBoostClassifier(BoostedTrees):
     ----------
     loss : {"exponential", "logit", "multinomial"}
         The function of a row's leads f_y - f_c over the other classes that is minimised.
-    derived_features : int, "auto" or False
-        The most sums and differences of two columns to add. Short trials on 32,768 rows propose
-        pairs of the twelve strongest numeric columns. They stay if the held-out log loss falls by
-        1% and by two standard errors, and `derived_features_` lists them.
-
-        A number always tries, and False never does. "auto" does not try with under 2,000 rows, over
-        200 columns or trees of one split, nor where those twelve columns have under 70% of the
-        numeric columns' gain or 15% of all.
+    score_scale : float or "auto"
+        The factor on the trees' sums, at most 1. "auto" calibrates the probabilities, by the factor
+        that gives held-out rows their lowest log loss.
     monotonic_cst : list, dict or None
         With two classes, makes the score of `classes_[1]` only rise (1) or only fall (-1) as a
         numeric column grows. Give a dict by name, or a list with 1, -1 or 0 for each column.
@@ -79,11 +75,11 @@ class MarginBoostClassifier(BoostedTrees):
     """
 
     loss: str = "exponential"
-    derived_features: int | Auto = "auto"
+    score_scale: float | Auto = "auto"
     monotonic_cst: Any = None
     n_estimators: int | Auto = "auto"
     learning_rate: float | Auto = "auto"
-    min_leaf_weight: float = 0.01
+    min_leaf_weight: float | Auto = "auto"
     l2_regularization: float | Auto = "auto"
     max_features: float | Auto = "auto"
     subsample: float | Auto = "auto"
@@ -93,11 +89,10 @@ class MarginBoostClassifier(BoostedTrees):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BoostedTrees._parameter_constraints,
         **{
-            name: [*BoostedTrees._parameter_constraints[name], StrOptions({"auto"})]
+            name: [*BoostedTrees._parameter_constraints[name], AUTO]
             for name in (
                 "n_estimators",
                 "learning_rate",
-                "l2_regularization",
                 "max_features",
                 "subsample",
                 "validation_fraction",
@@ -105,18 +100,8 @@ class MarginBoostClassifier(BoostedTrees):
         },
         "loss": [StrOptions(set(RELATIVE_LOSSES))],
         "monotonic_cst": [list, tuple, np.ndarray, dict, None],
-        "derived_features": [
-            "boolean",
-            Interval(Integral, 0, None, closed="left"),
-            StrOptions({"auto"}),
-        ],
+        "score_scale": [Interval(Real, 0, 1, closed="right"), AUTO],
     }
-
-    @property
-    def derived_features_(self) -> list[str]:
-        """The derived columns, such as "a - b". Columns without names are x0, x1 and so on."""
-        check_is_fitted(self)
-        return self._model.added.pair_names(self._schema)
 
 
 @_documented
@@ -126,7 +111,7 @@ class GentleBoostClassifier(_PaperBooster):
 
     n_estimators: int = 100
     learning_rate: float = 0.5
-    l2_regularization: float = 0.01
+    l2_regularization: float | Auto = "auto"
 
     _algorithm = GentleBoost
     _paper_leaves = 8

@@ -3,6 +3,6 @@
 An estimator lists these constraints in `_parameter_constraints`, and calls `_validate_params`.
 """
 
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, Options, StrOptions
 
-__all__ = ["Interval", "StrOptions"]
+__all__ = ["Interval", "Options", "StrOptions"]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.boosting.features.added_columns import ALL_FOLDS, AddedColumns
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.data.schema import Schema
 from distmargin.export._graph import Graph, check_size

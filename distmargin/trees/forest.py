@@ -146,22 +146,9 @@ class Forest:
     def first(self, n_trees: int) -> "Forest":
         return Forest.of(self.trees()[:n_trees], self.bins, self.n_classes)
 
-    def scores(self, table: Table, threads: Threads) -> Array:
-        return next(self.staged_scores(table, [len(self.starts) - 1], threads))
-
-    def margins(self, table: Table, threads: Threads) -> Array:
-        """The scores, less each row's mean."""
-        scores = self.scores(table, threads)
-        threads.over_rows(lambda a, b: _centre(scores[a:b]), len(scores))
-        return scores
-
     def row_scores(self, row: Array) -> Scores:
-        """`scores` for one coded row, (features,)."""
+        """The trees' sums for one coded row, (features,)."""
         return self._row_predictor.scores(row)
-
-    def row_margins(self, row: Array) -> Scores:
-        _centre(scores := self.row_scores(row))
-        return scores
 
     def staged_scores(self, table: Table, ends: Sequence[int], threads: Threads) -> Iterator[Array]:
         """Yield one array, again and again, holding the scores of the trees before each end."""
@@ -243,7 +230,7 @@ class Forest:
 
 
 @kernel
-def _centre(scores: Scores) -> None:
+def centre(scores: Scores) -> None:
     """Subtract from `scores` (rows, classes) each row's mean."""
     for row in range(len(scores)):
         total = 0.0

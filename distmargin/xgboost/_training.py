@@ -12,11 +12,11 @@ from distmargin._types import Array
 from distmargin.boosting.automatic import stops_early
 from distmargin.boosting.fitting.events import Ending
 from distmargin.boosting.settings import StopReason
+from distmargin.boosting.validation.folds import Folds
+from distmargin.boosting.validation.observations import Observations
 from distmargin.compute.comm.collective import Collective
-from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import sum_of_rows
-from distmargin.data.holdout import RowIdentity
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard, class_weights, load_shard
@@ -148,9 +148,9 @@ class _Rank:
         self._start = start
         self.skip_zeros = start.skip_zeros if start else should_skip_zeros(shard, collective)
 
-        identity = RowIdentity(shard, _row_hashes(shard, threads), collective)
-        self._n_rows = min(identity.n_copies, _MAX_TOTAL_WEIGHT)
         factors = class_weights(shard, settings.class_weight, collective)
+        observations = Observations(shard, _row_hashes(shard, threads), factors, collective)
+        shard, self._n_rows = observations.shard, min(observations.count, _MAX_TOTAL_WEIGHT)
         weights = self._weights(shard, factors)
         self._stops_early = stops_early(
             settings.early_stopping, self._n_rows, data.evaluation is not None
@@ -161,9 +161,11 @@ class _Rank:
             given = load_shard(data.evaluation, collective, schema=self.schema, role="eval_set")
             self._validation = given, self._weights(given, factors)
         elif self._stops_early:
-            salt = seed_for(settings.random_state, "validation")
-            weights, held = identity.hold_out(weights, settings.validation_fraction, salt)
-            self._validation = shard, held
+            folds = Folds(observations, settings.random_state, collective)
+            for is_held_out in folds.splits(settings.validation_fraction):
+                self._validation = shard, weights * is_held_out
+                weights = weights * ~is_held_out
+            self._stops_early = self._validation is not None
         self._training = shard, weights
 
     def boost(self) -> Iterator[_Round | Ending]:

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distmargin.boosting.features.added_columns import ALL_FOLDS
 from samples import BOOSTERS, on_ranks, shops, slanted
 from scipy import sparse
 from sklearn.base import clone
 
 from distmargin import MarginBoostClassifier, load
-from distmargin.boosting.features.added_columns import ALL_FOLDS
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 

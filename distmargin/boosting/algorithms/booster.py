@@ -24,6 +24,7 @@ class Booster(ABC):
     grows_a_tree_per_class: ClassVar[bool] = False
     bytes_per_class: ClassVar[int] = 0  # of each row's state
     smallest_weight: ClassVar[float] = 2.0**-40  # that its integers resolve, beside a weight of 1
+    is_tuned: ClassVar[bool] = False  # by trials, and its scores have a scale
     can_stall: ClassVar[bool] = False  # because its loss sees only a row's own margin
 
     learner: TreeLearner
@@ -71,6 +72,11 @@ class Booster(ABC):
     @abstractmethod
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
         """What `max_leaf_nodes="auto"` comes to."""
+
+    @staticmethod
+    def automatic_l2(n_rows: float, is_calibrated: bool) -> tuple[float, float]:
+        """What `l2_regularization="auto"` begins at and fades to, in mean weights."""
+        return 0.0, 0.0
 
     @staticmethod
     def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:

@@ -59,6 +59,10 @@ class GentleBoost(Booster):
         self.loss = self.w.set_exponential(self.f.values, self.f.lowest())
 
     @staticmethod
+    def automatic_l2(n_rows: float, is_calibrated: bool) -> tuple[float, float]:
+        return 0.01, 0.01
+
+    @staticmethod
     def automatic_leaves(pilot: Pilot, n_classes: int) -> int:
         # Small trees stall; shrunken regression trees come to no harm from fitting the rows.
         return max(pilot.full_size // 6, 64)

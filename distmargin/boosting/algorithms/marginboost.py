@@ -1,6 +1,6 @@
 """MarginBoost: gradient boosting on the relative margins f_y - f_c, with one tree for all classes.
 
-1. Begin with f = 0, or with the logarithms of the classes' shares.
+1. Begin with f as the logarithms of the classes' shares.
 2. In each round:
    (a) g_ic and h_ic are the negative gradient and diagonal curvature of row i's loss at f_c(x_i).
    (b) Draw rows in proportion to their loss, and grow a tree on them. With G and H the sums of g
@@ -40,6 +40,7 @@ from distmargin.trees.forest import Tree, TreeStructure
 _FEWEST_LEAVES, _USUAL_LEAVES = 8, 64
 _ROWS_PER_SQUARED_LEAF = 4
 _WEAK_SIGNALS = 0.1, 0.18
+_ROWS_PER_L2, _LARGEST_L2 = 100, 15.0
 _PLENTY_OF_ROWS = 100_000
 _EXACT_CLASSES, _SKETCH_LANES = 7, 4
 _DENSE_CLASSES = 32
@@ -47,7 +48,7 @@ _PERFECT_LOSS = 1e-7  # float32 scores resolve no less
 
 
 class MarginBoost(Booster):
-    has_vector_leaves = True
+    has_vector_leaves = is_tuned = True
     bytes_per_class = 8  # a score and a gradient
     smallest_weight = 2.0**-GRADIENT_BITS
 
@@ -57,7 +58,7 @@ class MarginBoost(Booster):
         self._n_projections = lanes - 1 if self.m > _EXACT_CLASSES else 0
         self._has_sparse_leaves = self.m > _DENSE_CLASSES
         self._seed, self._n_trees = params.random_state, 0
-        self._params, self._starts_at_prior = params, params.starts_at_prior
+        self._params, self._has_split = params, False
         self.learner = TreeLearner(rows, params, lanes, tie=2 * self.smallest_weight)
         share = params.subsample if self.learner.draws_rows else None
         self.derivatives = objective.derivatives(rows, self.learner.leaves, lanes, share)  # 1
@@ -65,7 +66,7 @@ class MarginBoost(Booster):
 
     def fit_round(self) -> list[Tree]:
         trees = []
-        if self._starts_at_prior and not self._n_trees:
+        if not self._n_trees:
             first = self._objective.first_scores(self.learner.rows)  # 1
             trees.append(constant_tree(first, self.learner.rows, self._has_sparse_leaves))
             self.learner.route(trees[0].structure)
@@ -87,6 +88,7 @@ class MarginBoost(Booster):
     def add(self, tree: Tree) -> None:
         """Also reweighs, because a second pass over the rows would cost as much again."""
         self._n_trees += 1
+        self._has_split |= len(tree.structure.splits) > 0
         self._advance(tree.dense_values(self.m))
 
     def reweigh(self) -> None:
@@ -100,7 +102,7 @@ class MarginBoost(Booster):
 
     def _advance(self, steps: Array) -> None:
         self.loss = self.derivatives.advance(steps, self._projections())
-        if self._n_trees <= self._starts_at_prior:
+        if self._n_trees <= 1 and not self._has_split:
             self._first_loss = self.loss
         first, least = self._params.l2_regularization, self._params.least_l2
         if least < first:  # noise keeps the loss high, and so the penalty
@@ -144,6 +146,11 @@ class MarginBoost(Booster):
         usual = min(max(math.sqrt(pilot.n_rows / _ROWS_PER_SQUARED_LEAF), 16), _USUAL_LEAVES)
         floor = np.interp(pilot.signal, _WEAK_SIGNALS, (_FEWEST_LEAVES, usual))
         return max(pilot.best_size // 3, round(float(floor)))
+
+    @staticmethod
+    def automatic_l2(n_rows: float, is_calibrated: bool) -> tuple[float, float]:
+        # A low penalty lets the scores grow, which only a fit that calibrates them can afford.
+        return min(max(n_rows / _ROWS_PER_L2, 1), _LARGEST_L2), 0.03 if is_calibrated else 1.0
 
     @staticmethod
     def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:

@@ -18,25 +18,29 @@ from distmargin.data.schema import Schema
 _BISECTIONS = 24  # the bits of a float32 step
 
 
-def read_directions(given: Any, schema: Schema, earlier: Directions | None) -> Directions:
-    """The meaning of the parameter. `earlier` is what any trees so far obey."""
+def read_directions(given: Any, schema: Schema) -> Directions:
+    """The meaning of the parameter."""
     directions = {} if given is None else _by_feature(given, schema)
     if directions and len(schema.classes) != 2:
         raise ValueError(
             f"monotonic_cst needs two classes, and y has {len(schema.classes)}. With more, no one "
             "score rises or falls. Fit one class against the rest, or drop the constraints."
         )
-    if categorical := sorted(directions.keys() & schema.categories.keys()):
+    if categorical := sorted(directions.keys() & {*schema.categories, *schema.texts}):
         raise ValueError(
             f"monotonic_cst constrains column {schema.name_of(categorical[0])}, whose categories "
             "have no order. Code it as numbers in the order that you mean, or give it 0."
         )
-    if earlier is not None and not directions.items() <= earlier.items():
+    return directions
+
+
+def check_obeyed(directions: Directions, earlier: Directions) -> None:
+    """`earlier` is what the trees so far obey."""
+    if not directions.items() <= earlier.items():
         raise ValueError(
             "monotonic_cst has a constraint that the trees so far need not obey. Begin again, "
             "without warm_start or the checkpoint."
         )
-    return directions
 
 
 def _by_feature(given: Any, schema: Schema) -> Directions:

@@ -19,7 +19,7 @@ _LEAST_GAIN = 1 / 256  # of a class in a sparse leaf, as a share of its best cla
 def constant_tree(scores: Array, rows: RowSet, is_sparse: bool) -> Tree:
     """One leaf, which holds all the `rows` and has these `scores`."""
     m, values = len(scores), scores[None].astype(np.float32)
-    weights = real_weights(np.array([rows.total_weight]), rows.local.weight_exponent)
+    weights = real_weights(np.array([rows.total_weight]), rows.local.weight_unit)
     structure = TreeStructure(np.empty(0, SPLIT), np.empty((0, 4), np.uint64), np.empty(0), weights)
     if is_sparse:
         return Tree(

@@ -1,7 +1,5 @@
 """Noticing fits that ended without an error, but not as their user would hope."""
 
-import math
-
 from distmargin.boosting.fitting.rounds import RoundLoop
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.rows import RowSet
@@ -16,7 +14,7 @@ _STALLED_ERROR = 0.1
 _SMALL_WEIGHT = 0.01  # of the mean weight, as a share of `l2_regularization`
 
 
-def diagnose(loop: RoundLoop, params: RoundParams, bins: Bins) -> list[str]:
+def diagnose(loop: RoundLoop, params: RoundParams, bins: Bins, is_l2_given: bool) -> list[str]:
     """The warnings for a finished fit. Every rank must call this."""
     booster, rows, found = loop.booster, loop.booster.learner.rows, []
     if booster.can_stall:
@@ -30,8 +28,8 @@ def diagnose(loop: RoundLoop, params: RoundParams, bins: Bins) -> list[str]:
                 f"wrong. Raise max_leaf_nodes (now {max_leaves}), or use "
                 "MarginBoostClassifier, whose loss cannot stall in this way."
             )
-    mean_weight = math.ldexp(rows.total_weight / rows.n_rows, rows.local.weight_exponent)
-    if mean_weight < _SMALL_WEIGHT * min(params.l2_regularization, 1):
+    mean_weight = rows.total_weight / rows.n_rows * rows.local.weight_unit
+    if mean_weight < _SMALL_WEIGHT * min(params.l2_regularization, 1) and is_l2_given:
         found.append(
             f"The mean sample weight, {mean_weight:.2g}, is so far below l2_regularization that "
             "the trees learn little. Divide the weights by their mean."

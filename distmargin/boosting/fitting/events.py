@@ -1,13 +1,16 @@
 """What the driver tells the ranks, and what rank 0 tells the driver."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from distmargin.boosting.algorithms.booster import Booster
-from distmargin.boosting.dataset import Features
+from distmargin.boosting.features.columns import Features
+from distmargin.boosting.fitting.continuing import Lineage
 from distmargin.boosting.settings import BoostingParams, Directions, StopReason
-from distmargin.boosting.tuning.rehearsal import Schedule
+from distmargin.boosting.tuning.plan import Plan
 from distmargin.data.schema import Schema
+from distmargin.trees.binning.merging import rebin
 from distmargin.trees.forest import Tree
 
 
@@ -16,11 +19,18 @@ class Setup(NamedTuple):
 
     schema: Schema
     features: Features
-    max_leaves: int
-    learning_rate: float
-    schedule: Schedule | None
+    plan: Plan
     directions: Directions  # that every tree obeys
-    checksum: int | None = None  # of the rows, for a later attempt of the same fit
+    lineage: Lineage
+    eval_checksum: int  # for a later attempt of the same fit
+
+    def adopted(self, rounds: list[list[Tree]], earlier: "Setup | None") -> list[list[Tree]]:
+        """An `earlier` set-up's rounds in these bins, which differ if the rows are new."""
+        if earlier is None or earlier.features.bins == self.features.bins:
+            return [*rounds]
+        old, new = earlier.features.bins, self.features.bins
+        sizes = {feature: len(values) for feature, values in earlier.schema.categories.items()}
+        return [[rebin(tree, old, new, sizes) for tree in trees] for trees in rounds]
 
 
 class Round(NamedTuple):
@@ -45,10 +55,11 @@ class Start:
     setup: Setup | None = None
     rounds: list[list[Tree]] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)  # of each round
-    was_validated: bool = False  # in every round that a warm start began with
     metrics: list[dict[str, float]] = field(default_factory=list)  # not of a warm start's rounds
     stop_reason: StopReason | None = None  # the latest round's
     ending: Ending | None = None
+    trial_results: dict[Hashable, Any] = field(default_factory=dict)
+    most_decisions: int | None = None  # of the tuner, if a callback has stopped it
 
     @property
     def n_rounds(self) -> int:

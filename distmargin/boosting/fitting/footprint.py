@@ -1,20 +1,17 @@
 """What a rank needs to train, beyond its input. The factors are measured, and err low."""
 
-from distmargin.boosting.algorithms.booster import Booster
-from distmargin.boosting.dataset import Dataset
-from distmargin.boosting.settings import BoostingParams
+from distmargin.boosting.dataset import Dataset, RawRows
 
 _COPIES_OF_BINS = 2  # by row and by column; only large trees add one for the subtrees' owners
 _HISTOGRAMS = 5  # the fewest with which one thread grows a tree
 
 
-def training_bytes(
-    dataset: Dataset, algorithm: type[Booster], params: BoostingParams, held_out: float
-) -> float:
+def training_bytes(dataset: Dataset, raw: RawRows) -> float:
     """For the rows' state, the histograms and the validation scores. Trees are not counted."""
-    training, n_classes = dataset.training, dataset.n_classes
+    training, n_classes = dataset.training, raw.objective.n_scores
+    algorithm, params = raw.algorithm, raw.params
     n_rows, lanes = len(training), algorithm.lanes_for(n_classes)
-    n_validated = n_rows * held_out if dataset.validation is None else len(dataset.validation)
+    n_validated = len(dataset.validation or ())
     if algorithm.grows_a_tree_per_class and params.max_leaf_nodes != "auto":  # so no pilot
         lanes = 2
     return (

@@ -22,22 +22,25 @@ class RoundLoop:
         self.booster = algorithm(ready.rows, ready.objective, ready.params)
         self.rounds: list[list[Tree]] = []
         self.had_converged = False  # a warm start's model had already stopped improving
-        self.objective = ready.objective
-        self._monitor, self._max_rounds = ready.monitor, ready.max_rounds
+        self.objective, self._ready = ready.objective, ready
+        self._monitor, self._first = ready.monitor, ready.setup.lineage.n_rounds
 
     def replay(self, start: Start) -> None:
         """Take up a warm start's rounds, and then an earlier attempt's, which have metrics."""
-        self._n_inherited = len(start.rounds) - len(start.metrics)
-        self.booster.replay(start.trees())
+        self.rounds, first = self._ready.rounds, self._first
+        self._n_inherited = len(self.rounds) - len(start.metrics)
+        self.booster.replay([tree for trees in self.rounds for tree in trees])
+        self._monitor.inherit([tree for trees in self.rounds[:first] for tree in trees])
         metrics: list[dict[str, float]] = [*[{}] * self._n_inherited, *start.metrics]
-        for trees, known, scale in zip(start.rounds, metrics, start.scales, strict=True):
-            self.rounds.append(trees)
-            self._monitor.record(trees, known, scale)
-        if start.metrics:
-            _check_replay(self.booster.loss, start.metrics[-1]["train_loss"])
-            self.booster.stop_reason = start.stop_reason
-        else:
+        for number in range(first, len(self.rounds)):
+            self._monitor.record(self.rounds[number], metrics[number], start.scales[number])
+        if not start.metrics:
             self.had_converged = self._reason_to_stop() == "early_stopping"
+            return
+        self.booster.stop_reason = start.stop_reason
+        # A checkpoint from before model format 4 had other folds, and so another loss.
+        if start.setup and start.setup.lineage.checksum is not None:
+            _check_replay(self.booster.loss, start.metrics[-1]["train_loss"])
 
     def run(self) -> Iterator[Round]:
         booster = self.booster
@@ -57,14 +60,18 @@ class RoundLoop:
         if (best := self._monitor.best_round) is not None and (
             reason == "early_stopping" or self._monitor.always_goes_back
         ):
-            del self.rounds[max(best, self._n_inherited) :]
+            del self.rounds[max(self._first + best, self._n_inherited) :]
 
     def _reason_to_stop(self) -> StopReason | None:
         if self.booster.stop_reason is not None:
             return self.booster.stop_reason
         if self._monitor.should_stop:
             return "early_stopping"
-        return "max_rounds" if len(self.rounds) >= self._max_rounds else None
+        if len(self.rounds) < self._ready.max_rounds:
+            return None
+        plan = self._ready.setup.plan
+        is_planned = len(self.rounds) - self._first == plan.n_rounds
+        return "early_stopping" if is_planned and plan.has_converged else "max_rounds"
 
 
 def _check_replay(loss: float, expected: float) -> None:

@@ -1,4 +1,4 @@
-"""All that happens before the first round: the features, the tree size and the way to stop."""
+"""All that happens before the first round: the plan, the binned rows and the way to stop."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -6,30 +6,36 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin.boosting import automatic
-from distmargin.boosting.algorithms.monotonic import read_directions
-from distmargin.boosting.dataset import Dataset, Features, RawRows
+from distmargin.boosting.algorithms.monotonic import check_obeyed
+from distmargin.boosting.dataset import Dataset, Groups, RawRows
+from distmargin.boosting.features.columns import Features
+from distmargin.boosting.fitting import continuing
+from distmargin.boosting.fitting.continuing import Lineage
 from distmargin.boosting.fitting.events import Setup, Start
 from distmargin.boosting.fitting.footprint import training_bytes
-from distmargin.boosting.fitting.monitors import Monitor, RehearsedMonitor, ValidatedMonitor
+from distmargin.boosting.fitting.monitors import Monitor, PlannedMonitor, ValidatedMonitor
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.rows import RowSet
-from distmargin.boosting.settings import MAX_LEAVES, RoundParams
-from distmargin.boosting.tuning.pair_search import with_pairs
-from distmargin.boosting.tuning.probing import with_fine_bins
-from distmargin.boosting.tuning.rehearsal import rehearse
-from distmargin.boosting.tuning.tree_size import grow_pilot
+from distmargin.boosting.settings import RoundParams
+from distmargin.boosting.tuning import tuner
+from distmargin.boosting.tuning.plan import Plan
+from distmargin.boosting.tuning.rounds import Inherited
+from distmargin.boosting.tuning.trial import Log, Tuning
 from distmargin.boosting.validation.eval_metric import metric_for
 from distmargin.boosting.validation.evaluation import Evaluation
 from distmargin.compute.comm.collective import Collective
-from distmargin.compute.hashing import seed_for
 from distmargin.compute.threads import Threads
 from distmargin.data.memory import check_memory, give_back_freed
 from distmargin.data.part import RankData
+from distmargin.engines.state import Decision
+from distmargin.trees.forest import Tree
 
 
 class Ready(NamedTuple):
     """What the loop of rounds begins with."""
 
+    setup: Setup
+    rounds: list[list[Tree]]  # so far, in the set-up's bins
     rows: RowSet
     objective: Objective
     params: RoundParams
@@ -37,144 +43,152 @@ class Ready(NamedTuple):
     max_rounds: int
 
 
-def set_up(
-    start: Start, data: RankData, collective: Collective, threads: Threads
-) -> tuple[Setup, Ready]:
+class _Columns(NamedTuple):
+    plan: Plan
+    features: Features  # as the training rows have them
+    groups: Groups
+    lineage: Lineage
+
+
+def set_up(start: Start, data: RankData, collective: Collective, threads: Threads) -> Tuning[Ready]:
     """Every rank must call this. What an earlier attempt or fit has decided stays decided."""
-    algorithm, params, earlier = start.algorithm, start.params, start.setup
-    raw = RawRows(data, algorithm, params, earlier and earlier.schema, collective, threads)
-    checksum = _checked_rows(start, raw)
-    obeyed = earlier.directions if earlier else None
-    params = replace(params, directions=read_directions(params.monotonic_cst, raw.schema, obeyed))
-    start = replace(start, params=params)
-    features = _features(start, raw)
-    give_back_freed(len(raw.weights))
-    training = raw.binned(features)
-    evaluation = raw.binned_eval_set(features, training.layout)
-    dataset = Dataset(features.bins, raw.n_classes, training, evaluation)
+    earlier = start.setup
+    raw = RawRows(
+        data, start.algorithm, start.params, earlier and earlier.schema, collective, threads
+    )
+    log, eval_checksum = (
+        Log(start.trial_results, raw.checksum, start.most_decisions),
+        raw.eval_set_checksum(),
+    )
+    is_same = earlier is not None and _are_same_rows(start, earlier, raw, eval_checksum)
+    if earlier is None:
+        chosen = yield from tuner.choose_columns(raw, tuner.with_parameters(None, raw), log)
+        columns = _Columns(*chosen, continuing.with_rows(Lineage(), raw, 0, 0))
+    else:
+        columns = _continued(start, earlier, raw, is_same)
+    plan, features, groups, lineage = columns
+    saved = earlier.features if earlier and is_same else features.for_new_rows()
+    setup = Setup(raw.schema, saved, plan, raw.directions, lineage, eval_checksum)
+    rounds = setup.adopted(start.rounds, earlier)
+    if len(lineage.earlier_marks):
+        raw.folds.keep_in_training(continuing.may_be_known(lineage, raw))
 
-    stopping = automatic.stopping(params, raw.size, has_eval_set=evaluation is not None)
-    held_out = automatic.validation_fraction(params, raw.size, stopping) * (stopping != "never")
-    check_memory(data, training_bytes(dataset, algorithm, params, held_out), collective)
-    recall = automatic.recall(raw.identity.twin_share()) if stopping == "rehearsed" else 0.0
-    max_leaves = _max_leaves(start, dataset, raw, recall)
-    round_params = automatic.round_params(params, raw.objective, raw.size, max_leaves)
-    if params.early_stopping == "auto" and evaluation is None:
-        stopping = _stopping_as_begun(start, stopping, max_leaves, raw.size)
+    give_back_freed(len(raw.observations.weights))
+    used = {
+        int(each)
+        for trees in rounds
+        for tree in trees
+        for each in np.unique(tree.structure.splits["feature"])
+    }
+    training = raw.binned(features, groups, plan.ignored - used)
+    dataset = Dataset(features.bins, training, raw.binned_eval_set(saved, training.layout))
+    check_memory(data, training_bytes(dataset, raw), collective)
+    if earlier is None:
+        plan = yield from tuner.choose_size(raw, plan, dataset, log)
+    scale = start.scales[lineage.n_rounds - 1] if lineage.n_rounds else 1.0
+    if not start.metrics:
+        is_as_begun = is_same and start.params.early_stopping == "auto" and not raw.has_eval_set
+        plan = replace(
+            plan, is_validated=plan.is_validated if is_as_begun else tuner.is_validated(raw, plan)
+        )
+        inherited = Inherited(rounds[: lineage.n_rounds], scale)
+        plan = yield from tuner.choose_rounds(raw, plan, dataset, inherited, log)
+        plan = replace(plan, decisions=_joined(plan, log))
 
-    schedule = earlier and earlier.schedule
-    if stopping == "rehearsed" and schedule is None:
-        schedule = rehearse(algorithm, params, round_params, dataset, raw, recall)
-    if schedule is not None and params.learning_rate == "auto":
-        round_params = replace(round_params, learning_rate=schedule.learning_rate)
-    setup = Setup(
-        raw.schema,
-        features,
-        max_leaves,
-        round_params.learning_rate,
-        schedule,
-        params.directions,
-        checksum,
+    plan, dataset = _with_validation(plan, dataset, raw)
+    rows = raw.row_set(dataset.training)
+    monitor = _monitor(plan, dataset, raw, scale)
+    setup = setup._replace(plan=plan, schema=saved.derived.noted_in(raw.schema))
+    return Ready(
+        setup,
+        rounds,
+        rows,
+        raw.objective,
+        plan.round_params(raw),
+        monitor,
+        _max_rounds(start, setup),
     )
 
-    if stopping == "validated" and evaluation is None:
-        dataset = _with_validation_split(start, dataset, raw)
-    else:  # rows whose class weighs nothing must not set the scale of the others
-        dataset = replace(dataset, training=training.reweighted(training.weights))
-    rows = RowSet(dataset.training, raw.n_classes, collective, threads)
-    monitor = _monitor(start, setup, stopping, dataset, rows)
-    return setup, Ready(rows, raw.objective, round_params, monitor, _max_rounds(start, stopping))
+
+def _joined(plan: Plan, log: Log) -> tuple[Decision, ...]:
+    later = (replace(each, number=each.number + len(plan.decisions)) for each in log.decisions)
+    return (*plan.decisions, *later)
 
 
-def _checked_rows(start: Start, raw: RawRows) -> int:
-    """Their checksum, which must be the one that this fit's earlier rounds had."""
-    checksum = raw.checksum()
-    if start.metrics and start.setup is not None and start.setup.checksum not in (None, checksum):
+def _are_same_rows(start: Start, earlier: Setup, raw: RawRows, eval_checksum: int) -> bool:
+    """A warm start may bring other rows, but another attempt of one fit must not."""
+    if not start.metrics:
+        return earlier.lineage.checksum == raw.checksum
+    checksums = earlier.lineage.checksum, earlier.eval_checksum
+    if checksums[0] is not None and checksums != (raw.checksum, eval_checksum):
         raise ValueError(
             "The data changed when a lost partition was computed again, so the rounds so far "
             "belong to other rows. Seed any sampling in the data, keep its files still, and begin "
             "again."
         )
-    return checksum
+    return True
 
 
-def _features(start: Start, raw: RawRows) -> Features:
-    lanes = start.algorithm.lanes_for(raw.n_classes)
-    if start.setup is None:
-        features = with_fine_bins(raw.find_features(lanes), raw, start.algorithm, start.params)
-        return with_pairs(features, raw, start.algorithm, start.params)
-    used = [tree.structure.splits["feature"] for tree in start.trees()]
+def _continued(start: Start, earlier: Setup, raw: RawRows, is_same: bool) -> _Columns:
+    check_obeyed(raw.directions, earlier.directions)
+    plan, lineage, trees = earlier.plan, earlier.lineage, start.trees()
+    if not start.metrics:
+        plan = tuner.with_parameters(plan, raw)
+    if is_same:
+        features = continuing.refitted(earlier.features, lineage, raw)
+        if lineage.checksum is None:  # a checkpoint from before model format 4
+            lineage = continuing.with_rows(lineage, raw, lineage.n_rounds, 0)
+            plan = replace(plan, subsample=automatic.subsample(raw.params, raw.size))
+    else:
+        if start.params.n_estimators == start.n_rounds:
+            raise ValueError(
+                f"These are new rows, but warm_start keeps the model's {start.n_rounds} rounds and "
+                "n_estimators allows no more. Raise it, or set warm_start=False to begin again."
+            )
+        features = continuing.extended(earlier.features, plan, trees, raw)
+        lineage = continuing.with_rows(
+            lineage, raw, start.n_rounds, len(earlier.features.derived.parts)
+        )
+        plan = replace(
+            plan, curve=None, n_rounds=None, has_converged=False, split=None, n_held_out=0
+        )
+    used = [tree.structure.splits["feature"] for tree in trees]
     required = np.unique(np.concatenate([np.empty(0, np.int64), *used]))
-    raw.keep_features(start.setup.features, required, lanes)
-    return start.setup.features
+    return _Columns(plan, features, raw.groups(features.bins, required), lineage)
 
 
-def _max_leaves(start: Start, dataset: Dataset, raw: RawRows, recall: float) -> int:
-    params, wanted = start.params, start.params.max_leaf_nodes
-    if wanted == "n_classes":
-        return raw.n_classes
-    if wanted != "auto":
-        return wanted or MAX_LEAVES
-    if start.setup is not None:
-        return start.setup.max_leaves
-    rows = RowSet(dataset.training, raw.n_classes, raw.collective, raw.threads)
-    usual = automatic.round_params(params, raw.objective, raw.size, MAX_LEAVES)
-    pilot = grow_pilot(
-        rows,
-        raw.identity,
-        start.algorithm.class_codes(raw.n_classes),
-        usual.features_per_tree,
-        seed_for(params.random_state, "pilot"),
-    )
-    pilot = pilot._replace(best_size=pilot.best_size * automatic.size_factor(usual, raw.size))
-    fewest = automatic.leaves_to_recall(recall, pilot.signal, raw.size)
-    return max(start.algorithm.automatic_leaves(pilot, raw.n_classes), fewest)
+def _with_validation(plan: Plan, dataset: Dataset, raw: RawRows) -> tuple[Plan, Dataset]:
+    """The rows that the fit trains on, and any that it is measured on."""
+    fraction = automatic.validation_fraction(raw.params, raw.folds.n_independent, is_trial=False)
+    if plan.is_validated and not raw.has_eval_set:
+        for is_held_out in raw.folds.splits(fraction):
+            dataset = dataset.split(is_held_out)
+    if dataset.validation is not None:
+        split = "eval_set" if raw.has_eval_set else raw.folds.split
+        plan = replace(plan, split=split, n_held_out=raw.collective.count(len(dataset.validation)))
+    elif plan.is_validated:
+        plan = replace(plan, is_validated=False, is_calibrated=False, split=None)
+    # Rows whose class weighs nothing must not set the scale of the others.
+    return plan, replace(dataset, training=dataset.training.reweighted(dataset.training.weights))
 
 
-def _stopping_as_begun(
-    start: Start, usual: automatic.Stopping, max_leaves: int, size: automatic.DataSize
-) -> automatic.Stopping:
-    """What `early_stopping="auto"` comes to without an `eval_set`."""
-    is_automatic = start.params.n_estimators == "auto"
-    if start.setup is not None and start.setup.schedule is not None:
-        return "rehearsed" if is_automatic else "never"
-    # A fit goes on as it began: rows that its trees have seen can no longer validate them.
-    if start.rounds:
-        began = "validation_error" in start.metrics[0] if start.metrics else start.was_validated
-        return "validated" if began and usual != "never" else "never"
-    if is_automatic or start.params.max_leaf_nodes != "auto" or start.params.eval_metric != "auto":
-        return usual
-    return "never" if start.algorithm.needs_every_row(max_leaves, size.n_rows) else usual
-
-
-def _with_validation_split(start: Start, dataset: Dataset, raw: RawRows) -> Dataset:
-    params, identity = start.params, raw.identity
-    fraction = automatic.validation_fraction(params, raw.size, "validated")
-    sides = identity.hold_out(raw.weights, fraction, seed_for(params.random_state, "validation"))
-    return Dataset(dataset.bins, dataset.n_classes, *map(dataset.training.reweighted, sides))
-
-
-def _monitor(
-    start: Start, setup: Setup, stopping: automatic.Stopping, dataset: Dataset, rows: RowSet
-) -> Monitor:
-    if stopping == "rehearsed":
-        assert setup.schedule is not None
-        return RehearsedMonitor(setup.schedule)
+def _monitor(plan: Plan, dataset: Dataset, raw: RawRows, scale: float) -> Monitor:
+    params = raw.params
+    is_free = params.score_scale == "auto"
+    scale = scale if params.score_scale == "auto" else params.score_scale
     if dataset.validation is None:
-        return Monitor()
-    held_out = Evaluation(
-        rows.like(dataset.validation),
-        dataset.bins,
-        start.algorithm.objective(setup.schema, start.params),
+        return PlannedMonitor(plan.curve) if plan.curve and is_free else Monitor(scale)
+    return ValidatedMonitor(
+        Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective),
+        metric_for(params.eval_metric, raw.objective),
+        params.n_iter_no_change if plan.is_validated else None,
+        scale,
+        calibrates=is_free and plan.is_validated and plan.is_calibrated,
     )
-    metric = metric_for(start.params.eval_metric)
-    if stopping == "never":
-        return ValidatedMonitor(held_out, metric, patience=None, calibrates=False)
-    calibrates = start.params.n_estimators == "auto"
-    return ValidatedMonitor(held_out, metric, start.params.n_iter_no_change, calibrates)
 
 
-def _max_rounds(start: Start, stopping: automatic.Stopping) -> int:
+def _max_rounds(start: Start, setup: Setup) -> int:
     if start.params.n_estimators != "auto":
         return start.params.n_estimators
-    return automatic.USUAL_ROUNDS if stopping == "never" else automatic.MOST_ROUNDS
+    most = automatic.MOST_ROUNDS if setup.plan.is_validated else automatic.USUAL_ROUNDS
+    return setup.lineage.n_rounds + (setup.plan.n_rounds or most)

@@ -8,13 +8,15 @@ from typing import Any, get_args
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.boosting.fitting.continuing import Lineage
 from distmargin.boosting.fitting.events import Ending, Round, Setup, Start
 from distmargin.boosting.fitting.program import boost
 from distmargin.boosting.fitting.saved_setup import export_setup, read_setup
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.model.gains import Gains
+from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.settings import StopReason
-from distmargin.boosting.validation.evaluation import USUAL_METRICS
+from distmargin.boosting.tuning.trial import Measured
 from distmargin.data.schema import Schema
 from distmargin.engines.base import Program
 from distmargin.model_file import ModelFile, require
@@ -28,14 +30,28 @@ class BoostingState(Start):
     _proposed: Setup | None = None
 
     def program(self) -> Program:
-        start = replace(self, rounds=[*self.rounds], scales=[*self.scales], metrics=[*self.metrics])
+        start = replace(
+            self,
+            rounds=[*self.rounds],
+            scales=[*self.scales],
+            metrics=[*self.metrics],
+            trial_results=dict(self.trial_results),
+        )
         return functools.partial(boost, start)
 
-    def absorb(self, event: Setup | Round | Ending) -> Mapping[str, float] | None:
+    def end_tuning(self, n_decisions: int) -> None:
+        self.most_decisions = n_decisions
+
+    def absorb(self, event: Measured | Setup | Round | Ending) -> Mapping[str, float] | None:
+        if isinstance(event, Measured):
+            self.trial_results[event.key] = event.result
+            return None
         if isinstance(event, Setup):
             self._proposed = event
             return None
-        self.setup = self._proposed or self.setup
+        if self._proposed is not None:
+            self.rounds = self._proposed.adopted(self.rounds, self.setup)
+            self.setup, self._proposed = self._proposed, None
         if isinstance(event, Round):
             self.rounds.append(event.trees)
             self.scales.append(event.scale)
@@ -54,8 +70,11 @@ class BoostingState(Start):
     def gains(self) -> Gains:
         """Of all rounds but those that a warm start began with."""
         assert self.setup is not None
-        added, bins = self.setup.features
-        return Gains.of(self.rounds, added, len(bins.categorical))
+        derived, bins = self.setup.features
+        gains = Gains.of(self.rounds, derived, len(bins.categorical))
+        for _, part in derived.direct if len(self.metrics) >= self.n_rounds else ():
+            gains = gains.with_direct(part.recipe.sources[0], part.direct_effect()[1])
+        return gains
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         assert self.setup is not None
@@ -63,7 +82,6 @@ class BoostingState(Start):
         saved = {
             **decided,
             "schema": self.setup.schema.to_json(),
-            "max_leaves": self.setup.max_leaves,
             "seed": self.params.random_state,
             "metrics": self.metrics,
             "stop_reason": self.stop_reason,
@@ -84,15 +102,10 @@ class BoostingState(Start):
         for tree, own in zip(self.trees(), np.split(gains, model.forest.starts[1:]), strict=False):
             tree.structure.gains[:] = own
         self.params = replace(self.params, random_state=int(saved["seed"]))
-        self.setup = read_setup(
-            saved,
-            file,
-            schema,
-            model,
-            saved["max_leaves"],
-            file.header["parameters"]["learning_rate"],
-        )
-        self.metrics = [_read_metrics(each) for each in saved["metrics"]]
+        self.setup = read_setup(saved, file, schema, model)
+        if file.version < 4:
+            self.setup = self.setup._replace(lineage=Lineage(n_rounds=n_inherited))
+        self.metrics = [_read_metrics(each, model.objective) for each in saved["metrics"]]
         self.stop_reason = saved["stop_reason"]
         require(self.stop_reason in (None, *get_args(StopReason)), "the stop reason is unknown")
         if saved["ending"] is None:
@@ -103,6 +116,7 @@ class BoostingState(Start):
             self.ending = Ending(reason, self.n_rounds, [str(each) for each in messages])
 
 
-def _read_metrics(saved: dict[str, Any]) -> dict[str, float]:
-    required = "train_loss", *(USUAL_METRICS if len(saved) > 1 else ())
+def _read_metrics(saved: dict[str, Any], objective: Objective) -> dict[str, float]:
+    held_out = [f"validation_{name}" for name in objective.metric_names] if len(saved) > 1 else []
+    required = "train_loss", *held_out
     return {name: float(saved[name]) for name in (*required, *saved)}

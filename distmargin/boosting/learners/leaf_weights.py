@@ -9,7 +9,7 @@ from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.arrays import LeafIndices, Weights
 from distmargin.trees.forest import TreeStructure
 
-_LARGEST_EXPONENT = 60  # more extreme weights keep only their proportions, to fit a float32
+_LARGEST_UNIT = 2.0**60  # more extreme weights keep only their proportions, to fit a float32
 
 
 class LeafWeights:
@@ -23,9 +23,9 @@ class LeafWeights:
 
     def measure(self, grown: TreeStructure, leaves: LeafIndices) -> Array:
         """float32 (leaves,), for a tree as the grower returned it."""
-        rows, counts, exponent = self._rows, grown.weights, self._rows.local.weight_exponent
+        rows, counts, unit = self._rows, grown.weights, self._rows.local.weight_unit
         if self._common is not None:  # which saves a pass and an exchange
-            return real_weights(counts * self._common, exponent)
+            return real_weights(counts * self._common, unit)
         scale = 2.0 ** fixed_point_bits(rows.n_rows)
 
         def sum_rows(a: int, b: int) -> Array:
@@ -34,13 +34,12 @@ class LeafWeights:
             return sums
 
         local = np.asarray(sum(rows.threads.over_rows(sum_rows, len(leaves))))
-        return real_weights(rows.collective.allreduce(local) / scale, exponent)
+        return real_weights(rows.collective.allreduce(local) / scale, unit)
 
 
-def real_weights(weights: Weights, exponent: int) -> Array:
+def real_weights(weights: Weights, unit: float) -> Array:
     """In the user's units, as float32."""
-    exponent = min(max(exponent, -_LARGEST_EXPONENT), _LARGEST_EXPONENT)
-    return np.asarray(weights * 2.0**exponent, np.float32)
+    return np.asarray(weights * min(max(unit, 1 / _LARGEST_UNIT), _LARGEST_UNIT), np.float32)
 
 
 @kernel

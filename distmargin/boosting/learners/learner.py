@@ -1,6 +1,5 @@
 """The base learner of every booster: a tree, grown on one round's subsample of the rows."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -30,20 +29,21 @@ class TreeLearner:
         tie: float = TreeParams.tie,
     ) -> None:
         self.rows, self.lanes, self._params = rows, lanes, params
-        local, exponent = rows.local, rows.local.weight_exponent
+        local, unit = rows.local, rows.local.weight_unit
         self.leaves: LeafIndices = np.zeros(len(local), np.int32)  # in the latest tree
         self.draws_rows = rows.collective.count(int((~local.always_drawn).sum())) > 0
-        self.l2 = _scaled(params.l2_regularization, exponent)
+        self.l2 = _scaled(params.l2_regularization, unit)
         directions = np.zeros(len(local.layout.features) if params.directions else 0, np.int8)
         directions[list(params.directions)] = list(params.directions.values())
         self.tree_params = TreeParams(
             params.max_leaves,
             params.max_depth,
-            _scaled(params.min_leaf_weight, exponent),
+            _scaled(params.min_leaf_weight, unit),
             self.l2,
             params.features_per_node,
             tie,
             directions,
+            params.category_penalty,
         )
         self.order = np.arange(len(local), dtype=np.uint32)  # a sampler may rearrange it
         self._grower = Grower(local.layout, local.binned, lanes, rows.collective, rows.threads)
@@ -63,7 +63,7 @@ class TreeLearner:
         return self._feature_draw is not None
 
     def set_l2(self, l2: float) -> None:
-        self.l2 = _scaled(l2, self.rows.local.weight_exponent)
+        self.l2 = _scaled(l2, self.rows.local.weight_unit)
         self.tree_params = replace(self.tree_params, l2=self.l2)
 
     def begin_round(self, number: int) -> None:
@@ -125,7 +125,6 @@ class TreeLearner:
         find_leaves(structure, local.layout, local.binned, row_indices, self.leaves, threads)
 
 
-def _scaled(weight: float, exponent: int) -> float:
+def _scaled(weight: float, unit: float) -> float:
     """A user's amount of weight, in the units of the rows' weights."""
-    mantissa, own = math.frexp(weight)
-    return math.ldexp(mantissa, min(own - exponent, 300))
+    return min(weight / unit, 2.0**300)

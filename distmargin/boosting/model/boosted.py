@@ -8,17 +8,16 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.algorithms.booster import Booster
-from distmargin.boosting.dataset import Features
-from distmargin.boosting.features.added_columns import AddedColumns
+from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.settings import BoostingParams
 from distmargin.compute.threads import Threads
 from distmargin.data.one_row import Row
 from distmargin.data.schema import Schema
-from distmargin.data.table import Table
+from distmargin.data.table import Chunk, Table, chunks_of
 from distmargin.model_file import ModelFile, require
 from distmargin.trees.arrays import Scores
-from distmargin.trees.forest import Forest, Tree
+from distmargin.trees.forest import Forest, Tree, centre
 from distmargin.trees.serialization import forest_arrays, read_forest
 
 
@@ -29,7 +28,7 @@ class BoostedModel:
     forest: Forest
     round_starts: Array  # int64: the first tree of each round, and the trees' count
     objective: Objective
-    added: AddedColumns
+    derived: DerivedColumns
     scales: Array  # (rounds,): the factor on the trees' sums, in the model that ends with each
 
     @classmethod
@@ -44,11 +43,11 @@ class BoostedModel:
             [tree for trees in rounds for tree in trees], features.bins, objective.n_scores
         )
         starts = np.cumsum([0, *map(len, rounds)])
-        return cls(forest, starts, objective, features.added, np.array(scales, np.float64))
+        return cls(forest, starts, objective, features.derived, np.array(scales, np.float64))
 
     @property
     def features(self) -> Features:
-        return Features(self.added, self.forest.bins)
+        return Features(self.derived, self.forest.bins)
 
     @property
     def scale(self) -> float:
@@ -69,26 +68,43 @@ class BoostedModel:
 
     def scores(self, table: Table, threads: Threads) -> Scores:
         """The margin vectors."""
-        return self._scaled(self.forest.margins(self.added.extend(table), threads))
+        sums = next(self._sums(table, self.round_starts[-1:].tolist(), threads))
+        threads.over_rows(lambda a, b: centre(sums[a:b]), len(sums))
+        return self._scaled(sums)
 
     def probabilities(self, table: Table, threads: Threads) -> Scores:
-        return self.objective.predictions(
-            self._scaled(self.forest.scores(self.added.extend(table), threads))
-        )
+        sums = next(self._sums(table, self.round_starts[-1:].tolist(), threads))
+        return self.objective.predictions(self._scaled(sums))
 
     def row_scores(self, row: Row) -> Scores:
-        """`scores` for one coded row, (features,)."""
-        return self._scaled(self.forest.row_margins(self.added.extend_row(row.cells)))
+        """`scores` for one coded row."""
+        centre(sums := self._row_sums(row))
+        return self._scaled(sums)
 
     def row_probabilities(self, row: Row) -> Scores:
-        return self.objective.predictions(
-            self._scaled(self.forest.row_scores(self.added.extend_row(row.cells)))
-        )
+        return self.objective.predictions(self._scaled(self._row_sums(row)))
 
     def staged_sums(self, table: Table, threads: Threads) -> Iterator[Scores]:
-        """Yield one array, again and again, holding the trees' sums after each round."""
-        ends = self.round_starts[1:].tolist()
-        return self.forest.staged_scores(self.added.extend(table), ends, threads)
+        """Yield the scores before their scale, after each round. An array may come again."""
+        return self._sums(table, self.round_starts[1:].tolist(), threads)
+
+    def _sums(self, table: Table, ends: list[int], threads: Threads) -> Iterator[Scores]:
+        derived = self.derived
+        if not derived.direct:
+            return self.forest.staged_scores(derived.extend(table), ends, threads)
+        columns = np.empty((len(derived), table.n_rows))
+
+        def compute(chunk: Chunk) -> None:
+            columns[:, chunk.rows] = derived.compute(table, chunk.start, chunk.stop)
+
+        threads.map(compute, chunks_of([derived.extend(table)]))
+        stages = self.forest.staged_scores(table.beside(columns, 0), ends, threads)
+        offsets = derived.offsets(columns.T)
+        return (sums + offsets for sums in stages)
+
+    def _row_sums(self, row: Row) -> Scores:
+        sums = self.forest.row_scores(cells := self.derived.extend_row(row))
+        return sums + self.derived.offsets(cells[None]) if self.derived.direct else sums
 
     def staged_probabilities(self, table: Table, threads: Threads) -> Iterator[Scores]:
         for sums, scale in zip(self.staged_sums(table, threads), self.scales, strict=True):
@@ -101,15 +117,15 @@ class BoostedModel:
 
     def arrays(self) -> dict[str, Array]:
         own = {"round_starts": self.round_starts, "round_scales": self.scales}
-        return {**forest_arrays(self.forest), **self.added.arrays(), **own}
+        return {**forest_arrays(self.forest), **self.derived.arrays(), **own}
 
     @classmethod
     def read(
         cls, file: ModelFile, schema: Schema, algorithm: type[Booster], params: BoostingParams
     ) -> "BoostedModel":
         """The inverse of `arrays`, with every index checked."""
-        added = AddedColumns.read(file, schema)
-        n_features = schema.n_features + len(added)
+        derived = DerivedColumns.read(file, schema)
+        n_features = schema.n_features + len(derived)
         forest = read_forest(file, schema, n_features, algorithm.has_vector_leaves)
         starts = file.array("round_starts", np.int64, None)
         covers = starts[0] == 0 and starts[-1] == len(forest.starts) - 1
@@ -118,4 +134,4 @@ class BoostedModel:
         if file.version >= 3:
             scales = file.array("round_scales", np.float64, len(scales))
         require(((scales > 0) & (scales <= 1)).all(), "a round's scale is impossible")
-        return cls(forest, starts, algorithm.objective(schema, params), added, scales)
+        return cls(forest, starts, algorithm.objective(schema, params), derived, scales)

@@ -29,7 +29,7 @@ class TreeContributions:
 
     def scores(self, table: Table, threads: Threads) -> Array:
         """The margins' parts, flat: (rows, (inputs + 1) * classes), or one part for two classes."""
-        forest, added = self.model.forest, self.model.added
+        forest, derived = self.model.forest, self.model.derived
         leaves, m = forest.leaf_values, forest.n_classes
         values = leaves.values.astype(np.float64) * self.model.scale
         if m == 2:  # explain f_1 - f_0 alone
@@ -37,10 +37,14 @@ class TreeContributions:
             values = np.diff(values) if is_pair else values * (2.0 * leaves.classes[:, None] - 1)
             leaves = leaves._replace(classes=np.zeros_like(leaves.classes))
         inputs = np.arange(table.n_features)
-        sources = np.vstack([np.column_stack([inputs, inputs]), added.sources])
+        sources = np.vstack([np.column_stack([inputs, inputs]), derived.sources])
         out = np.zeros((table.n_rows, len(inputs) + 1, 1 if m == 2 else m))
         leaves = leaves._replace(values=values)
-        shapley_values(forest, leaves, sources, added.extend(table), out, threads)
+        shapley_values(forest, leaves, sources, derived.extend(table), out, threads)
+        for _, part in derived.direct:
+            direct = part.compute(table, 0, table.n_rows, None).T.astype(np.float64)
+            direct *= part.direct_effect()[0] * self.model.scale
+            out[:, part.recipe.sources[0]] += np.diff(direct) if m == 2 else direct
         if m > 2:  # as the margins are
             out -= out.mean(axis=2, keepdims=True)
         return out.reshape(len(out), out.shape[1] * out.shape[2])
@@ -52,4 +56,4 @@ class LeafNumbers:
 
     def scores(self, table: Table, threads: Threads) -> Array:
         """int32 (rows, trees)."""
-        return self.model.forest.leaves(self.model.added.extend(table), threads)
+        return self.model.forest.leaves(self.model.derived.extend(table), threads)

@@ -30,7 +30,7 @@ def trees_frame(model: BoostedModel, schema: Schema) -> pd.DataFrame:
 
     rounds = model.round_starts.searchsorted(trees, "right")
     common = {"round": rounds, "tree": trees, "node": nodes, "depth": depths, "weight": weights}
-    names = np.array([*schema.display_names(), *model.added.names(schema)], object)
+    names = np.array([*schema.display_names(), *model.derived.names(schema)], object)
     of_splits = {
         "feature": names[forest.splits["feature"]],
         **_conditions(forest, schema),

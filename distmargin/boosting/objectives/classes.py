@@ -41,6 +41,8 @@ class Classes(Objective):
         return 0.5 if self.n_scores == 2 else 1.0
 
     def first_scores(self, rows: RowSet) -> Array:
+        if rows.local.offsets is not None:  # which know the classes' shares already
+            return np.zeros(self.n_scores)
         m, totals = self.n_scores, rows.class_totals()
         logs = [math.log(each + _LEAST_SHARE / m) for each in (totals / totals.sum()).tolist()]
         return np.rint((np.array(logs) - math.fsum(logs) / m) * 2**12) / 2**12

@@ -75,6 +75,8 @@ class RowDerivatives:
             blocks.zeros(0 if self._ratio or self._is_wide else n_rows, np.int32, self.width),
             self.losses,
         )
+        if rows.local.offsets is not None:
+            blocks.as_matrix(self._state.scores)[:, :m] = rows.local.offsets
         self._exponent = 2  # 2**exponent bounds every gradient
         self.cutoff = 0.0
 

@@ -60,7 +60,7 @@ class Objective(ABC):
     def derivatives(
         self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
     ) -> Derivatives:
-        """At scores of zero. `share` is that of the rows to draw, if any are."""
+        """At the rows' offsets. `share` is that of the rows to draw, if any are."""
 
     @abstractmethod
     def predictions(self, sums: Scores) -> Scores:

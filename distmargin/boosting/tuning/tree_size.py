@@ -1,7 +1,8 @@
 """`max_leaf_nodes="auto"`: a size that follows the data's signal, not only its row count.
 
-One pilot classification tree is grown on three quarters of the rows until it fits them, and is
-scored on the other quarter. Each booster derives its tree size from what that shows.
+One pilot classification tree is grown on four folds until it fits them. Each first part of it is a
+smaller tree, so scoring it on the fifth fold is a trial of every size at the price of one tree.
+Each booster derives its own size from what that shows.
 """
 
 import math
@@ -9,13 +10,14 @@ import math
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.boosting.rows import RowSet
+from distmargin.boosting import automatic
+from distmargin.boosting.dataset import RawRows
+from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import Pilot
 from distmargin.compute import blocks
 from distmargin.compute.exact import to_fixed_point
-from distmargin.compute.hashing import draw
+from distmargin.compute.hashing import draw, seed_for
 from distmargin.compute.jit.kernel import kernel
-from distmargin.data.holdout import RowIdentity
 from distmargin.data.memory import give_back_freed
 from distmargin.trees.arrays import Labels, Weights
 from distmargin.trees.binning.selection import FeatureSelector
@@ -23,19 +25,40 @@ from distmargin.trees.forest import find_leaves
 from distmargin.trees.growing.grower import Grower, TreeParams
 from distmargin.trees.growing.histograms import CLASS_BITS, sum_by_leaf
 
-_HELD_OUT = 0.25
 _CODE_BITS = 30
 _MAX_PILOT_LEAVES = 2**14
 _MAX_PILOT_SUMS = 2**21  # leaves times classes
 _MANY_ROWS = 2**21
 
 
+def tree_size(
+    raw: RawRows, rows: LabelledRows, is_held_out: Array, n_rows: float
+) -> tuple[int, str]:
+    """The leaves for the fit's algorithm, and the reason. Every rank must call this."""
+    row_set, size = raw.row_set(rows), raw.size
+    per_tree, _ = automatic.feature_shares(raw.params, size)
+    codes, salt = (
+        raw.algorithm.class_codes(row_set.n_classes),
+        seed_for(raw.params.random_state, "pilot"),
+    )
+    pilot = grow_pilot(row_set, is_held_out, codes, per_tree, salt)._replace(n_rows=n_rows)
+    reason = (
+        f"a pilot tree fits its rows with {pilot.full_size:,} leaves, and best predicts the "
+        f"held-out ones with {pilot.best_size:,}"
+    )
+    if (
+        per_tree < 1 and not size.is_like_text
+    ):  # it saw few of many dense columns, so it is too small
+        pilot = pilot._replace(best_size=round(pilot.best_size * (1 + size.width)))
+    return raw.algorithm.automatic_leaves(pilot, row_set.n_classes), reason
+
+
 def grow_pilot(
-    rows: RowSet, identity: RowIdentity, codes: Array | None, feature_share: float, salt: np.uint64
+    rows: RowSet, is_held_out: Array, codes: Array | None, feature_share: float, salt: np.uint64
 ) -> Pilot:
     """With `codes` (classes, k), it is a regression tree on those. Every rank must call this."""
     data, n_classes, collective, threads = rows.local, rows.n_classes, rows.collective, rows.threads
-    sides, exponent = _sides(rows, identity, salt)
+    sides, exponent = _sides(rows, is_held_out)
     row_indices = [np.flatnonzero(side).astype(np.uint32) for side in sides]
 
     lanes = blocks.width_for(n_classes + 1)
@@ -69,20 +92,19 @@ def grow_pilot(
     find_leaves(structure, data.layout, data.binned, row_indices[1], leaves, threads)
 
     n_leaves = len(structure.splits) + 1
-    statistics = [(side << CLASS_BITS) | data.labels for side in _sides(rows, identity, salt)[0]]
+    statistics = [(side << CLASS_BITS) | data.labels for side in _sides(rows, is_held_out)[0]]
     local = [
         sum_by_leaf(*side, leaves, n_leaves, lanes, threads)[:, :n_classes]
         for side in zip(statistics, row_indices, strict=True)
     ]
     sums = collective.allreduce(np.stack(local, axis=1))
-    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, identity.n_copies)
+    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, rows.n_rows)
 
 
-def _sides(rows: RowSet, identity: RowIdentity, salt: np.uint64) -> tuple[list[Array], int]:
+def _sides(rows: RowSet, is_held_out: Array) -> tuple[list[Array], int]:
     """The rows' fixed-point weights in growing and in scoring, and the exponent of those."""
     integers, exponent = to_fixed_point(rows.local.weights, rows.n_rows, rows.collective)
-    sides = identity.hold_out(integers, _HELD_OUT, salt)
-    return [np.rint(side, out=side).astype(np.int64) for side in sides], exponent
+    return [integers * ~is_held_out, integers * is_held_out], exponent
 
 
 def _judge(children: Array, sums: Array, n_rows: float) -> Pilot:

@@ -1,43 +1,83 @@
 """A booster that is trained only to be measured on held-out rows."""
 
+from collections.abc import Callable, Generator, Hashable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
 import numpy as np
 
-from distmargin.boosting.algorithms.booster import Booster
-from distmargin.boosting.dataset import Dataset
-from distmargin.boosting.objectives.objective import Objective
-from distmargin.boosting.rows import RowSet
+from distmargin.boosting.dataset import Dataset, RawRows
 from distmargin.boosting.settings import RoundParams
 from distmargin.boosting.validation.evaluation import Evaluation
-from distmargin.compute.comm.collective import Collective
-from distmargin.compute.threads import Threads
+from distmargin.engines.state import Decision
+from distmargin.trees.forest import Tree
+
+T = TypeVar("T")
+
+
+class Measured(NamedTuple):
+    """A trial's result. The driver keeps it, so that another attempt need not run it again."""
+
+    key: Hashable
+    result: Any
+
+
+# A step of the tuner: it yields news for the driver, and returns what it found.
+Tuning: TypeAlias = Generator[Measured | Decision, None, T]
+
+
+class Log:
+    """The tuner's results and decisions. After `most_decisions` it is asked to try no more."""
+
+    def __init__(
+        self, results: Mapping[Hashable, Any], checksum: int, most_decisions: int | None
+    ) -> None:
+        self._results, self._checksum, self._most = dict(results), checksum, most_decisions
+        self.decisions: list[Decision] = []
+
+    @property
+    def is_closed(self) -> bool:
+        return self._most is not None and len(self.decisions) >= self._most
+
+    def result(self, name: Hashable, run: Callable[[], T]) -> Tuning[T]:
+        if (key := (self._checksum, name)) not in self._results:
+            self._results[key] = run()
+            yield Measured(key, self._results[key])
+        result: T = self._results[key]
+        return result
+
+    def decide(self, choice: str, is_kept: bool, reason: str) -> Tuning[None]:
+        self.decisions.append(Decision(len(self.decisions) + 1, choice, is_kept, reason))
+        yield self.decisions[-1]
 
 
 class Trial:
     """Every rank must make every call, the constructor's too."""
 
     def __init__(
-        self,
-        algorithm: type[Booster],
-        params: RoundParams,
-        dataset: Dataset,
-        objective: Objective,
-        collective: Collective,
-        threads: Threads,
+        self, raw: RawRows, params: RoundParams, dataset: Dataset, rounds: Sequence[list[Tree]] = ()
     ) -> None:
+        """It begins after a warm start's `rounds`."""
         assert dataset.validation is not None
-        rows = RowSet(dataset.training, dataset.n_classes, collective, threads)
-        self.held_out = Evaluation(rows.like(dataset.validation), dataset.bins, objective)
+        self.held_out = Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective)
         self.gains = np.zeros(len(dataset.bins.categorical))  # of each feature's splits
-        self._booster, self._n_rounds = algorithm(rows, objective, params), 0
-        self._booster.replay(())
+        self._booster = raw.algorithm(raw.row_set(dataset.training), raw.objective, params)
+        self._n_rounds, trees = len(rounds), [tree for each in rounds for tree in each]
+        self._booster.replay(trees)
+        if trees:
+            self.held_out.add(trees)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._booster.stop_reason is not None
 
     def advance(self, n_rounds: int = 1) -> None:
         trees = []
         for _ in range(n_rounds):
-            if self._booster.stop_reason is None:
+            if not self.has_ended:
                 self._booster.learner.begin_round(self._n_rounds)
                 trees += self._booster.fit_round()
                 self._n_rounds += 1
         for structure, *_ in trees:
             np.add.at(self.gains, structure.splits["feature"].astype(np.intp), structure.gains)
-        self.held_out.add(trees)
+        if trees:
+            self.held_out.add(trees)

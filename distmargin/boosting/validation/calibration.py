@@ -4,12 +4,11 @@ Boosting goes on ranking the classes better long after it has become too sure of
 factor fitted as the rounds go, the validation loss shows the first and is blind to the second.
 """
 
-from distmargin.boosting.validation.evaluation import Evaluation, Measures
+from distmargin.boosting.validation.evaluation import Measures
 
 _LARGEST_SCALE = 1.0  # too timid scores want more rounds instead
 _SMALLEST_SCALE = 0.05
 _LARGEST_CHANGE = 1.25  # in one step
-_MOST_STEPS = 6
 
 
 def next_scale(scale: float, measures: Measures) -> float:
@@ -19,14 +18,3 @@ def next_scale(scale: float, measures: Measures) -> float:
     stepped = scale - measures.slope / measures.curvature
     stepped = min(max(stepped, scale / _LARGEST_CHANGE), scale * _LARGEST_CHANGE)
     return min(max(stepped, _SMALLEST_SCALE), _LARGEST_SCALE)
-
-
-def fit_scale(held_out: Evaluation) -> Measures:
-    """The measures at about the best scale. Every rank must call this."""
-    scale = 1.0
-    for _ in range(_MOST_STEPS):
-        measures = held_out.measure(scale)
-        before, scale = scale, next_scale(scale, measures)
-        if abs(scale - before) < 0.02:
-            break
-    return measures

@@ -9,17 +9,17 @@ from distmargin._types import Array
 from distmargin.boosting.objectives.objective import LOSS, Objective
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.validation.eval_metric import Metric
+from distmargin.boosting.validation.folds import N_BLOCKS
+from distmargin.compute.exact import to_fixed_point
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.forest import Forest, Tree
 
-USUAL_METRICS = "validation_error", "validation_log_loss"  # in the order of `Measures`
-
 
 class Measures(NamedTuple):
-    """Weighted means. The last two are the log loss's derivatives in the scores' scale."""
+    """Weighted means. The last two are the loss's derivatives in the scores' scale."""
 
     error: float
-    log_loss: float
+    loss: float
     slope: float
     curvature: float
 
@@ -30,6 +30,9 @@ class Evaluation:
     def __init__(self, rows: RowSet, bins: Bins, objective: Objective) -> None:
         self.rows, self._bins, self._objective = rows, bins, objective
         self._scores = np.zeros((len(rows.local), objective.n_scores))
+        if rows.local.offsets is not None:
+            self._scores += rows.local.offsets
+        self.metric_names = [f"validation_{name}" for name in objective.metric_names]
         self._terms = np.zeros((4, len(rows.local)))
 
     def add(self, trees: Sequence[Tree]) -> None:
@@ -39,12 +42,24 @@ class Evaluation:
 
     @property
     def losses(self) -> Array:
-        """Each row's log loss, as last measured."""
+        """Each row's loss, as last measured."""
         return np.asarray(self._terms[LOSS])
 
-    def value(self, metric: Metric, scale: float) -> float:
-        """Of a metric that `measure` does not give."""
-        assert metric.measure is not None
+    def by_block(self, losses: Array, blocks: Array) -> tuple[Array, Array]:
+        """Each block's part of the mean of some `losses`, and its share of the weight."""
+        rows, sums = self.rows, np.zeros((2, N_BLOCKS), np.int64)
+        units = np.empty((2, 1))
+        for i, terms in enumerate((rows.local.weights * losses, rows.local.weights)):
+            integers, exponent = to_fixed_point(np.abs(terms), rows.n_rows, rows.collective)
+            np.add.at(sums[i], blocks, np.where(terms < 0, -integers, integers))
+            units[i] = 2.0**exponent / rows.total_weight
+        parts, shares = rows.collective.allreduce(sums) * units
+        return parts, shares
+
+    def value(self, metric: Metric, scale: float, measures: Measures) -> float:
+        """`measures` are those at this `scale`."""
+        if metric.measure is None:
+            return measures[self._objective.metric_names.index(metric.name)]
         return metric.measure(self.rows, self._objective.predictions(self._scores * scale))
 
     def measure(self, scale: float = 1.0, differentiate: bool = True) -> Measures:

@@ -1,15 +1,16 @@
-"""Deciding from the validation rows when to stop."""
+"""Deciding from held-out rows when to stop, and which round to keep."""
 
 import numpy as np
+
+_USABLE_SHARE = 0.05  # of its whole fall, that the loss may still lack
 
 
 class EarlyStopping:
     """Stops once none of some losses, as the error and the log loss, has a new low for a while."""
 
-    _tolerance = 1e-4  # the least relative fall that counts as a new low
-
-    def __init__(self, patience: int) -> None:
-        self._patience = patience
+    def __init__(self, patience: int, tolerance: float = 1e-4) -> None:
+        """`tolerance` is the least relative fall that counts as a new low."""
+        self._patience, self._tolerance = patience, tolerance
         self._lowest = np.array(np.inf)
         self._rounds = 0
         self.best_round = 0
@@ -25,7 +26,20 @@ class EarlyStopping:
         return self._rounds - self.best_round >= self._patience
 
 
-class BestRound(EarlyStopping):
-    """For a named metric, whose very best round is kept. Of equal ones that is the first."""
+class BestRanking(EarlyStopping):
+    """For a metric of the rows' order, which may peak before any probability has moved.
 
-    _tolerance = 0.0
+    It keeps the metric's best round among those whose loss is near its lowest.
+    """
+
+    def __init__(self, patience: int) -> None:
+        super().__init__(patience)
+        self._curve: list[tuple[float, ...]] = []
+
+    def observe(self, *losses: float) -> None:
+        """Takes the metric, as a loss, and then the objective's loss."""
+        self._rounds += 1
+        self._curve.append(losses)
+        ranking, loss = np.array(self._curve).T
+        is_usable = loss <= loss.min() + _USABLE_SHARE * (loss[0] - loss.min())
+        self.best_round = int(np.where(is_usable, ranking, np.inf).argmin()) + 1

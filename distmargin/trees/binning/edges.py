@@ -18,7 +18,7 @@ MAX_BINS = 255  # with the bin for missing values, a cell fits one byte
 _SHORT_COLUMN = 128  # cells, which insertion sorts sooner than Python can call NumPy
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Bins:
     """A feature with k edges has the value bins 0 to k, and bin k + 1 for missing values.
 
@@ -30,25 +30,32 @@ class Bins:
     starts: Array  # int64, where each feature's edges start, and their end
     categorical: Array
 
-    def first(self, n_features: int) -> "Bins":
-        starts = self.starts[: n_features + 1]
-        return Bins(self.edges[: starts[-1]], starts, self.categorical[:n_features])
+    @classmethod
+    def alike(cls, edges: Array, n_features: int) -> "Bins":
+        """Of numeric features that all have these `edges`."""
+        starts = len(edges) * np.arange(n_features + 1)
+        return cls(np.tile(edges, n_features), starts, np.zeros(n_features, np.bool_))
 
-    def replacing(self, features: Array, others: "Bins") -> "Bins":
-        """With the `others` in place of the bins of some features."""
-        pieces = np.split(self.edges, self.starts[1:-1])
-        for feature, edges in zip(
-            features, np.split(others.edges, others.starts[1:-1]), strict=True
-        ):
-            pieces[feature] = edges
-        return Bins(np.concatenate(pieces), np.cumsum([0, *map(len, pieces)]), self.categorical)
+    def __eq__(self, other: object) -> bool:
+        return all(map(np.array_equal, vars(self).values(), vars(other).values()))
 
-    def then(self, more: "Bins") -> "Bins":
-        """These features, and then `more`."""
+    def of(self, feature: int) -> Array:
+        return self.edges[self.starts[feature] : self.starts[feature + 1]]
+
+    def part(self, start: int, stop: int) -> "Bins":
+        """Of a range of the features."""
+        starts = self.starts[start : stop + 1]
         return Bins(
-            np.append(self.edges, more.edges),
-            np.append(self.starts, self.starts[-1] + more.starts[1:]),
-            np.append(self.categorical, more.categorical),
+            self.edges[starts[0] : starts[-1]], starts - starts[0], self.categorical[start:stop]
+        )
+
+    def then(self, *more: "Bins") -> "Bins":
+        """These features, and then `more`."""
+        parts = self, *more
+        return Bins(
+            np.concatenate([each.edges for each in parts]),
+            np.cumsum(np.concatenate([[0], *(np.diff(each.starts) for each in parts)])),
+            np.concatenate([each.categorical for each in parts]),
         )
 
 

@@ -28,11 +28,6 @@ class Survey:
     has_missing: Array
     n_rows: int
 
-    def of(self, features: Array) -> "Survey":
-        own = self.nonzeros, self.lowest, self.highest, self.has_missing
-        nonzeros, lowest, highest, has_missing = (each[features] for each in own)
-        return Survey(self.hashes, nonzeros, lowest, highest, has_missing, self.n_rows)
-
 
 def survey(shard: Shard, collective: Collective, threads: Threads) -> Survey:
     """Read every row once. Every rank must call this."""

@@ -13,7 +13,7 @@ from distmargin.trees.growing.cuts import NO_ENTRY, OrderedBins, SplitParams, be
 from distmargin.trees.growing.scratch import BINS, Scratch
 
 _POWER_ITERATIONS = 3
-_FREE_CATEGORIES = 8
+FREE_CATEGORIES = 8
 _MEAN, _DIRECTION, _UNIT = range(3)  # of the scratch's axes
 
 
@@ -45,7 +45,7 @@ def split_categories(
     for i in range(count):
         blocks.copy(bins.sums, ranking[i], bins.sums, BINS + i)
     # Sorting many categories finds a gain in pure noise, about equal for each, so each pays a fee.
-    fee = params.l2 * max(count - _FREE_CATEGORIES, 0)
+    fee = params.category_fee * max(count - FREE_CATEGORIES, 0)
     ordered = OrderedBins(bins.sums, np.int64(BINS), BINS + count - 1, np.int64(NO_ENTRY))
     score, cut, left_is_heavier = best_cut(params, ordered, total, best + fee, scratch.running)
     if cut != NO_ENTRY:

@@ -32,6 +32,9 @@ class SplitParams(NamedTuple):
     # first feature and the lowest threshold win it.
     tie_factor: float
     directions: Array  # int8 (features,): the sign of each monotonic constraint; empty if none
+    category_fee: (
+        float  # the gain that a split on a set forgoes for each category past the free ones
+    )
 
 
 class OrderedBins(NamedTuple):

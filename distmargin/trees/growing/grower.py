@@ -55,6 +55,7 @@ class TreeParams:
     feature_fraction: float = 1.0
     tie: float = 2.0**-36  # scores this close, relatively, differ only by rounding
     directions: Array = field(default_factory=lambda: np.empty(0, np.int8))  # see `SplitParams`
+    category_penalty: float = 1.0  # as a multiple of `l2`
 
 
 class Grower:
@@ -117,6 +118,7 @@ class Grower:
             float(tree_params.feature_fraction),
             1 + tree_params.tie,
             tree_params.directions,
+            min(tree_params.l2 / unit, 1e100) * tree_params.category_penalty,
         )
         min_gain = float(np.float32(min(min_gain / unit, _LARGEST_GAIN)))
         self._n_nodes = 0

@@ -1,0 +1,235 @@
+"""Class statistics and counts of categories, and of crosses of two columns.
+
+A category's statistic is the share of a class among its rows, shrunk towards the share among all
+rows. A training row gets one that leaves out its own fold, and so its own label.
+"""
+
+import functools
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from distmargin._types import Array
+from distmargin.boosting.features.family import (
+    ALL_FOLDS,
+    Derived,
+    Evidence,
+    Proposal,
+    Recipe,
+    TrainingRows,
+)
+from distmargin.boosting.validation.folds import N_FOLDS
+from distmargin.compute.exact import to_fixed_point
+from distmargin.compute.hashing import mix_each, seed_for
+from distmargin.compute.jit.kernel import kernel
+from distmargin.compute.keys import gather_distinct, smallest_distinct
+from distmargin.data.one_row import Row
+from distmargin.data.schema import Schema
+from distmargin.data.table import Table, batches_of
+from distmargin.model_file import ModelFile, require
+from distmargin.trees.arrays import Labels
+from distmargin.trees.binning.edges import MAX_BINS
+
+MAX_STATISTICS = 8  # columns of one recipe
+MISSING = -np.inf  # stands for NaN in a category, so that it equals itself
+
+_SAMPLED_ROWS = 2**17  # whose categories get statistics; those of the others are rare
+_FEWEST_CATEGORIES = 10  # splits on sets serve fewer well
+_MOST_CROSSED = 5  # columns
+_CODE_LEVELS = 16
+_PRIOR_ROWS = (0.25, 1, 4, 16, 64, 256)  # the strengths of shrinking that are tried
+
+
+@dataclass(frozen=True, eq=False)
+class Statistics(Derived):
+    categories: Array  # float64 (categories, sources): the distinct cells
+    # float32 (folds + 1, categories + 1, width). Entry f leaves out the rows of fold f, and the
+    # last category is any other. A model keeps only the last entry, which leaves out none.
+    values: Array
+
+    kinds = "statistics", "count"
+    learns_from_rows = True
+
+    @staticmethod
+    def propose(evidence: Evidence) -> list[list[Proposal]]:
+        schema = evidence.schema
+        sizes = {feature: len(values) for feature, values in schema.categories.items()}
+        sizes |= dict.fromkeys(schema.texts | evidence.codes, _SAMPLED_ROWS)
+        known = sorted(each for each in sizes if evidence.is_free[each])
+        crossed = sorted(sorted(known, key=lambda each: -evidence.gains[each])[:_MOST_CROSSED])
+        singles = [(each,) for each in known if sizes[each] >= _FEWEST_CATEGORIES]
+        crosses = [(a, b) for a, b in itertools.combinations(crossed, 2) if {a, b} - evidence.codes]
+        return [
+            [(Recipe("statistics", each), Recipe("count", each)) for each in singles],
+            [(Recipe("statistics", each),) for each in crosses],
+        ]
+
+    @staticmethod
+    def presume(evidence: Evidence) -> list[Recipe]:
+        """For the columns that have more categories than bins."""
+        schema = evidence.schema
+        large = {feature for feature, each in schema.categories.items() if len(each) >= MAX_BINS}
+        return [
+            Recipe("statistics", (f,)) for f in sorted(large | schema.texts) if evidence.is_free[f]
+        ]
+
+    @staticmethod
+    def accepts(recipe: Recipe, schema: Schema) -> bool:
+        return len(recipe.sources) in (1, 2)
+
+    @classmethod
+    def fit(cls, recipes: Sequence[Recipe], rows: TrainingRows) -> list[Self]:
+        observations, collective = rows.observations, rows.collective
+        shard, codes = observations.shard, _class_codes(observations.n_strata)
+        cutoff = smallest_distinct(observations.hashes, _SAMPLED_ROWS, collective)[1]
+        sampled = observations.take(np.flatnonzero(observations.hashes <= cutoff))
+        blanks, sums = {}, {}
+        for sources in dict.fromkeys(recipe.sources for recipe in recipes):
+            cells = [_cells(table, sources, 0, table.n_rows) for table in sampled]
+            found = np.concatenate([np.empty((0, len(sources))), *cells])
+            found = gather_distinct(collective, _hashes(found), found)[1]
+            blanks[sources] = cls(Recipe("statistics", sources), found, np.empty(0))
+            sums[sources] = np.zeros((N_FOLDS, len(found) + 1, codes.shape[1]), np.int64)
+
+        weights, _ = to_fixed_point(
+            observations.weights, shard.total_rows * _CODE_LEVELS, collective
+        )
+        for table, start, stop, own in itertools.chain.from_iterable(batches_of(shard.tables)):
+            for sources, blank in blanks.items():
+                places = blank._places(table, start, stop)
+                _sum_codes(
+                    places, rows.folds[own], shard.labels[own], weights[own], codes, sums[sources]
+                )
+        sums = {sources: collective.allreduce(each) for sources, each in sums.items()}
+        summarise = {"statistics": _means, "count": _counts}
+        return [
+            cls(
+                recipe,
+                blanks[recipe.sources].categories,
+                summarise[recipe.kind](sums[recipe.sources], observations.count).astype(np.float32),
+            )
+            for recipe in recipes
+        ]
+
+    @property
+    def width(self) -> int:
+        return int(self.values.shape[2])
+
+    def names(self, schema: Schema) -> list[str]:
+        title = self.title(schema)
+        return [title] if self.width == 1 else [f"{title} {i + 1}" for i in range(self.width)]
+
+    def compute(self, table: Table, start: int, stop: int, folds: Array | None) -> Array:
+        places = self._places(table, start, stop)
+        is_new = folds is None or len(self.values) == 1
+        return np.asarray(self.values[-1 if is_new else folds, places].T)
+
+    def compute_row(self, row: Row) -> Sequence[float]:
+        cells = map(row.cells.item, self.recipe.sources)
+        place = self._place_by_cells.get(tuple(e if e == e else MISSING for e in cells), -1)
+        values: list[float] = self.values[-1, place].tolist()
+        return values
+
+    def for_new_rows(self) -> Self:
+        return replace(self, values=self.values[-1:].copy())
+
+    def arrays(self) -> dict[str, Array]:
+        return {"categories": self.categories, "values": self.values[-1]}
+
+    @classmethod
+    def read(cls, recipe: Recipe, file: ModelFile, prefix: str, schema: Schema) -> Self:
+        categories = file.array(f"{prefix}categories", np.float64, None, len(recipe.sources))
+        values = file.array(f"{prefix}values", np.float32, len(categories) + 1, None)
+        read = cls(recipe, categories, values[None])
+        is_sound = 1 <= read.width <= MAX_STATISTICS and read._index.is_unique
+        require(is_sound, "a column's statistics are malformed")
+        return read
+
+    def _places(self, table: Table, start: int, stop: int) -> Array:
+        """Each row's category, or -1."""
+        cells = _cells(table, self.recipe.sources, start, stop)
+        return np.asarray(self._index.get_indexer(_hashes(cells)))
+
+    @functools.cached_property
+    def _index(self) -> pd.Index:
+        index = pd.Index(_hashes(self.categories))
+        index.get_indexer(
+            index[:1].to_numpy() if index.is_unique else []
+        )  # before threads share it
+        return index
+
+    @functools.cached_property
+    def _place_by_cells(self) -> dict[tuple[float, ...], int]:
+        return {tuple(cells): place for place, cells in enumerate(self.categories.tolist())}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+def _cells(table: Table, sources: tuple[int, ...], start: int, stop: int) -> Array:
+    """(rows, sources), with one spelling for zero and one for a missing cell."""
+    cells = table.columns(np.array(sources), start, stop).T
+    return np.where(np.isnan(cells), MISSING, cells + 0.0)
+
+
+def _hashes(cells: Array) -> Array:
+    hashes = np.zeros(len(cells), np.uint64)
+    for column in cells.T:
+        hashes = mix_each(np.ascontiguousarray(column).view(np.uint64), hashes)
+    return hashes
+
+
+def _class_codes(n_classes: int) -> Array:
+    """What each class adds to each column, and then 1 for its weight: (classes, columns + 1)."""
+    if n_classes <= MAX_STATISTICS:
+        codes = np.eye(n_classes)[:, n_classes == 2 :]
+    else:  # a random point for each class, which a few columns tell apart
+        numbers = np.arange(n_classes * MAX_STATISTICS, dtype=np.uint64)
+        codes = (mix_each(numbers, seed_for("codes")) % _CODE_LEVELS).reshape(n_classes, -1)
+    return np.column_stack([codes, np.ones(n_classes)]).astype(np.int64)
+
+
+def _out_of_fold(sums: Array, n_rows: float) -> Array:
+    """The `sums` (folds, categories + 1, k) without each fold and then with all, in mean weights."""
+    whole = sums.sum(axis=0)
+    rest = np.concatenate([whole - sums, whole[None]]) / (whole[:, -1].sum() / n_rows)
+    rest[:, -1] = 0  # a category without statistics is like one that no other fold has
+    return np.asarray(rest)
+
+
+def _counts(sums: Array, n_rows: float) -> Array:
+    """New rows get as many as four folds have, which is what the trees learnt from."""
+    counts = _out_of_fold(sums, n_rows)[..., -1:]
+    counts[ALL_FOLDS] *= (N_FOLDS - 1) / N_FOLDS
+    return counts
+
+
+def _means(sums: Array, n_rows: float) -> Array:
+    """Shrunk as much as best predicts each fold from the others."""
+    rest, overall = _out_of_fold(sums, n_rows), sums.sum(axis=(0, 1))
+    prior = overall[:-1] / overall[-1]
+    # Of each category's deviations from the prior, in the other folds and in each fold itself.
+    known = rest[..., :-1] - rest[..., -1:] * prior
+    squares = np.square(known[:N_FOLDS]).sum(axis=2) * sums[..., -1]
+    products = (known[:N_FOLDS] * (sums[..., :-1] - sums[..., -1:] * prior)).sum(axis=2)
+
+    def squared_error(prior_rows: float) -> float:
+        """Less a constant."""
+        divisors = rest[:N_FOLDS, :, -1] + prior_rows
+        return float(((squares / divisors - 2 * products) / divisors).sum())
+
+    return np.asarray(prior + known / (rest[..., -1:] + min(_PRIOR_ROWS, key=squared_error)))
+
+
+@kernel
+def _sum_codes(
+    places: Array, folds: Array, labels: Labels, weights: Array, codes: Array, sums: Array
+) -> None:
+    """Add each row's weighted `codes` (classes, k) to `sums` (folds, categories + 1, k)."""
+    for row in range(len(places)):
+        for i in range(codes.shape[1]):
+            sums[folds[row], places[row], i] += weights[row] * codes[labels[row], i]

@@ -1,0 +1,98 @@
+"""Taking up an earlier fit's columns: on the same rows, or on new ones as in a monthly update."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.dataset import RawRows
+from distmargin.boosting.features.columns import DerivedColumns, Features
+from distmargin.boosting.features.family import Recipe
+from distmargin.boosting.tuning.columns import presumed_recipes
+from distmargin.boosting.tuning.plan import Plan
+from distmargin.compute.hashing import mix_each
+from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct
+from distmargin.trees.binning.edges import Bins
+from distmargin.trees.binning.merging import merge_bins
+from distmargin.trees.forest import Tree
+
+MOST_MARKS = 2**15
+
+_MOST_CROWDING = 8  # fresh bins that may fall into one merged bin
+
+
+class Lineage(NamedTuple):
+    """Which rows a model has learnt from, as far as a warm start must know.
+
+    A *mark* is 32 bits of a labelled row's hash. Of many rows only the smallest are kept.
+    """
+
+    checksum: int | None = None  # of the latest rows; unknown before model format 4
+    n_rounds: int = 0  # before the first on those rows
+    n_recipes: int = 0  # fitted before that, which stay as they are
+    earlier_marks: Array = np.empty(0, np.uint32)  # rising
+    marks: Array = np.empty(0, np.uint32)  # rising: those, and the latest rows'
+
+
+def with_rows(lineage: Lineage, raw: RawRows, n_rounds: int, n_recipes: int) -> Lineage:
+    """After taking up new rows. Every rank must call this."""
+    keys = _keys(raw)
+    own = keys[keys <= smallest_distinct(keys, MOST_MARKS, raw.collective)[1]]
+    marks = np.union1d(lineage.marks, _marks(gather_distinct(raw.collective, own)[0]))
+    return Lineage(raw.checksum, n_rounds, n_recipes, lineage.marks, marks[:MOST_MARKS])
+
+
+def may_be_known(lineage: Lineage, raw: RawRows) -> Array:
+    """The rows that earlier trees may have seen, and cannot validate. Every rank must call this."""
+    known, marks = lineage.earlier_marks, _marks(_keys(raw))
+    is_known = is_among(marks, known) & (not raw.observations.is_discrete)
+    if len(known) == MOST_MARKS and raw.collective.count(int(is_known.sum())):
+        is_known |= marks > known[-1]
+    return is_known
+
+
+def _keys(raw: RawRows) -> Array:
+    return mix_each(raw.observations.hashes, raw.observations.shard.labels)
+
+
+def _marks(keys: Array) -> Array:
+    return (keys >> np.uint64(32)).astype(np.uint32)
+
+
+def refitted(features: Features, lineage: Lineage, raw: RawRows) -> Features:
+    """With the out-of-fold columns again, which no file keeps. Every rank must call this."""
+    parts = list(features.derived.parts)
+    places = [i for i, e in enumerate(parts) if e.learns_from_rows and i >= lineage.n_recipes]
+    for place, part in zip(places, raw.fit([parts[i].recipe for i in places]), strict=True):
+        parts[place] = part
+    return features._replace(derived=DerivedColumns(tuple(parts)))
+
+
+def extended(features: Features, plan: Plan, trees: Sequence[Tree], raw: RawRows) -> Features:
+    """With bins for the new rows, and what they teach as further columns. Every rank must call this."""
+    old, n_inputs = features.derived.parts, raw.schema.n_features
+    fresh = raw.input_bins(plan.max_bins)
+    bins = merge_bins(features.bins, fresh.then(*raw.derived_bins(old, plan.max_bins)), trees)
+    recipes = [each.relearnt() for each in old if each.learns_from_rows]
+    if raw.params.derived_features == "auto":
+        # Categories that find no bin beside the old ones need statistics.
+        presumed = presumed_recipes(raw, fresh, plan.ignored - raw.schema.texts)
+        recipes += [
+            e for e in presumed if e.kind == "statistics" and e.sources[0] not in raw.schema.texts
+        ]
+    is_used = np.isin(np.arange(n_inputs), [*plan.ignored, *raw.directions], invert=True)
+    numbers = np.flatnonzero(
+        is_used & ~fresh.categorical & (np.diff(fresh.starts) > _MOST_CROWDING)
+    )
+    recipes += [
+        Recipe("copy", (each,)) for each in numbers.tolist() if _is_crowded(bins, fresh, each)
+    ]
+    new = raw.fit(list(dict.fromkeys(recipes)))
+    return Features(DerivedColumns((*old, *new)), bins.then(*raw.derived_bins(new, plan.max_bins)))
+
+
+def _is_crowded(merged: Bins, fresh: Bins, feature: int) -> bool:
+    """Whether the old trees' edges left too little room for those that the new rows need."""
+    places = merged.of(feature).searchsorted(fresh.of(feature))
+    return bool(np.bincount(places).max() > _MOST_CROWDING)

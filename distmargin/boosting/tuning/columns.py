@@ -1,0 +1,208 @@
+"""The tuner's choice of columns: which to leave out, how finely to bin them and what to derive."""
+
+import itertools
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting import automatic
+from distmargin.boosting.dataset import RawRows
+from distmargin.boosting.features.columns import FAMILIES, recipes_from, with_recipes
+from distmargin.boosting.features.family import Evidence, Proposal, Recipe
+from distmargin.boosting.tuning.races import Candidate, Races
+from distmargin.boosting.tuning.trial import Log, Tuning
+from distmargin.data.agreement import positions_of
+from distmargin.trees.binning.edges import MAX_BINS, Bins
+from distmargin.trees.growing.categories import FREE_CATEGORIES
+
+_MOST_PROPOSALS = 12  # of one list, that get a trial
+_MOST_MISSES = 2  # in a row, after which the rest of a list is not tried one by one
+_LOW_CATEGORY_PENALTY = 1 / 16
+_MOST_PROFILED = 64  # columns that may be ids
+_NAMED_ID = re.compile(r"(^|[\W_])(id|ID|Id|index|key)$|[a-z](Id|ID)$|^Unnamed: 0$")
+
+
+class ColumnTuner:
+    """`best` only ever gives way to a candidate that beats it. Every rank must make every call."""
+
+    def __init__(self, raw: RawRows, races: Races, log: Log, first: Candidate) -> None:
+        self._raw, self._races, self._log, self.best = raw, races, log, first
+        self._names = raw.schema.display_names() if raw.schema.column_names else None
+        self._left_out = first.ignored - raw.schema.texts
+
+    def run(self) -> Tuning[Candidate]:
+        raw, params = self._raw, self._raw.params
+        has_trials = raw.algorithm.is_tuned and raw.size.n_rows >= automatic.FEWEST_ROWS
+        has_trials = has_trials and not raw.size.is_like_text and self._races.are_possible()
+        if params.ignored_features == "auto":
+            yield from self._leave_out(has_trials)
+        if has_trials:
+            yield from self._try_settings()
+        if not isinstance(params.derived_features, str | int):
+            self._take(recipes_from(params.derived_features, raw.schema))
+        elif params.derived_features and has_trials:
+            yield from self._try_families()
+        elif params.derived_features:
+            self._take(presumed_recipes(raw, self._bins(), self._left_out))
+        return self.best
+
+    def _name(self, feature: int) -> str:
+        return self._names[feature] if self._names else f"x{feature}"
+
+    def _bins(self) -> Bins:
+        return self._races.inputs(self.best.max_bins)[0]
+
+    def _take(self, recipes: list[Recipe]) -> None:
+        self.best = replace(self.best, recipes=with_recipes(self.best.recipes, recipes))
+
+    def _try(self, choice: str, candidate: Candidate) -> Tuning[bool]:
+        if self._log.is_closed:
+            return False
+        is_better, reason = yield from self._races.compare(candidate, self.best)
+        yield from self._log.decide(choice, is_better, reason)
+        if is_better:
+            self.best = candidate
+        return is_better
+
+    def _leave_out(self, has_trials: bool) -> Tuning[None]:
+        """Ids only identify rows, and all later rows lie beyond a date's last bin.
+
+        A column that is named as an id gets no trial, which it would win if the rows were sorted.
+        """
+        shard, schema = self._raw.observations.shard, self._raw.schema
+        ids = set(shard.identifiers) - self._raw.directions.keys()
+        named = {each for each in ids if _NAMED_ID.search(self._name(each))}
+        for feature in sorted(named):
+            yield from self._log.decide(
+                f"column {self._name(feature)}", False, "it only identifies rows"
+            )
+        dates = {
+            f for f, kind in schema.times.items() if kind == "date" and shard.times is not None
+        }
+        doubtful = sorted((ids | dates) - named - self._raw.directions.keys()) if has_trials else []
+        doubtful = doubtful if len(doubtful) <= _MOST_PROPOSALS else []
+        self.best = replace(self.best, ignored=self.best.ignored | named | set(doubtful))
+        for feature in doubtful:
+            with_it = replace(self.best, ignored=self.best.ignored - {feature})
+            yield from self._try(f"column {self._name(feature)}", with_it)
+        self._left_out = self.best.ignored & ids
+
+    def _try_settings(self) -> Tuning[None]:
+        params, bins = self._raw.params, self._bins()
+        n_edges = np.diff(bins.starts)
+        if (
+            params.category_penalty == "auto"
+            and (n_edges[bins.categorical] > FREE_CATEGORIES).any()
+        ):
+            low = replace(self.best, category_penalty=_LOW_CATEGORY_PENALTY)
+            yield from self._try(f"category_penalty={_LOW_CATEGORY_PENALTY}", low)
+        is_short_of_bins = (2 * n_edges[~bins.categorical] > self.best.max_bins).any()
+        if params.max_bins == "auto" and is_short_of_bins and self.best.max_bins < MAX_BINS:
+            yield from self._try(f"max_bins={MAX_BINS}", replace(self.best, max_bins=MAX_BINS))
+
+    def _try_families(self) -> Tuning[None]:
+        raw, params = self._raw, self._raw.params
+        if self._log.is_closed:
+            return
+        gains, _ = yield from self._races.gains(self.best)
+        evidence = _evidence(raw, self._bins(), self._left_out, gains)
+        is_additive = params.max_depth == 1 or params.max_leaf_nodes == 2
+        for family in FAMILIES:
+            lists = [
+                [each for each in proposals if not (is_additive and len(each[0].sources) > 1)]
+                for proposals in family.propose(evidence)
+            ]
+            if self._log.is_closed:
+                return
+            self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
+            self._take(
+                [Recipe("words", (each,)) for each in sorted(evidence.text_features or ())]
+                if "words" in family.kinds
+                else []
+            )
+            for proposals in lists:
+                yield from self._select(
+                    [each for each in proposals if each[0] not in self.best.recipes]
+                )
+
+    def _with(self, proposals: list[Proposal]) -> Candidate:
+        return replace(
+            self.best, recipes=with_recipes(self.best.recipes, itertools.chain(*proposals))
+        )
+
+    def _titles(self, proposals: list[Proposal]) -> str:
+        parts = self._races.fitted(tuple(itertools.chain(*proposals)))
+        return ", ".join(each.title(self._raw.schema) for each in parts)
+
+    def _ranked(self, proposals: list[Proposal], is_rough: bool) -> Tuning[list[Proposal]]:
+        """By their splits' gain, without those that no tree uses."""
+        _, gains = yield from self._races.gains(self._with(proposals), is_rough)
+        totals = {each: sum(gains[recipe] for recipe in each) for each in proposals}
+        return sorted((each for each in proposals if totals[each] > 0), key=lambda e: -totals[e])
+
+    def _select(self, proposals: list[Proposal]) -> Tuning[None]:
+        """Try them together, and if that gains, one by one for as long as the rest still would."""
+        most = self._raw.params.derived_features
+        most = most if type(most) is int else _MOST_PROPOSALS
+        if len(proposals) > most and not self._log.is_closed:
+            proposals = (yield from self._ranked(proposals, is_rough=True))[:most]
+        if not proposals or self._log.is_closed:
+            return
+        if len(proposals) == 1:
+            yield from self._try(self._titles(proposals), self._with(proposals))
+            return
+        together = self._with(proposals)
+        is_better, reason = yield from self._races.compare(together, self.best)
+        if not is_better:
+            yield from self._log.decide(self._titles(proposals), False, reason)
+            return
+        waiting, missed = (yield from self._ranked(proposals, is_rough=False)), 0
+        while waiting and missed < _MOST_MISSES:
+            one = [waiting.pop(0)]
+            missed = 0 if (yield from self._try(self._titles(one), self._with(one))) else missed + 1
+            if not missed and not (yield from self._races.compare(together, self.best)).is_better:
+                return
+        if waiting:  # each may add too little to show
+            yield from self._try(self._titles(waiting), self._with(waiting))
+
+
+def presumed_recipes(raw: RawRows, bins: Bins, left_out: frozenset[int]) -> list[Recipe]:
+    """What to derive without trials. Every rank must call this."""
+    evidence = _evidence(raw, bins, left_out, gains=None)
+    return [recipe for family in FAMILIES for recipe in family.presume(evidence)]
+
+
+def _evidence(raw: RawRows, bins: Bins, left_out: frozenset[int], gains: Array | None) -> Evidence:
+    schema, named = raw.schema, raw.params.text_features
+    is_free = np.ones(schema.n_features, np.bool_)
+    is_free[[*left_out, *raw.directions]] = False  # a derived column could undo a constraint
+    texts = None
+    if not isinstance(named, str):
+        texts = frozenset(positions_of(None if named is False else named, schema, "text_features"))
+    return Evidence(
+        schema,
+        np.zeros(schema.n_features) if gains is None else gains,
+        np.diff(bins.starts)[: schema.n_features],
+        is_free,
+        frozenset() if gains is None else _codes(raw, is_free),
+        raw.size.n_rows,
+        texts,
+    )
+
+
+def _codes(raw: RawRows, is_free: Array) -> frozenset[int]:
+    """The numeric columns of whole numbers that repeat, and are more than bins can tell apart."""
+    lowest, highest = raw.facts.lowest, raw.facts.highest
+    is_whole = (lowest == np.rint(lowest)) & (highest == np.rint(highest))
+    may_be = is_free & is_whole & (np.maximum(lowest, highest) - MAX_BINS > lowest)
+    may_be[[*raw.schema.categories, *raw.schema.times, *raw.schema.texts]] = False
+    features, found = np.flatnonzero(may_be)[:_MOST_PROFILED], set()
+    for feature, cells in zip(
+        features, raw.observations.profile(features).T if len(features) else (), strict=True
+    ):
+        values = np.unique(cells[~np.isnan(cells)])
+        if MAX_BINS < len(values) < len(cells) and (values == np.rint(values)).all():
+            found.add(int(feature))
+    return frozenset(found)

@@ -1,0 +1,193 @@
+"""The one rule by which the tuner keeps a candidate: its held-out loss is clearly the lower.
+
+Both sides train briefly on the same rows and are measured on the same fold. The gain's standard
+error comes from blocks of that fold, so rows of one group or one time count as one. A first heat on
+few rows drops most candidates and passes the obvious ones. The rest meet again on more, for longer.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.dataset import Dataset, Groups, RawRows, TakenRows
+from distmargin.boosting.features.columns import DerivedColumns, Features
+from distmargin.boosting.features.family import Derived, Recipe
+from distmargin.boosting.tuning.plan import Plan
+from distmargin.boosting.tuning.tree_size import tree_size
+from distmargin.boosting.tuning.trial import Log, Trial, Tuning
+from distmargin.boosting.validation.calibration import next_scale
+from distmargin.boosting.validation.folds import N_FOLDS
+from distmargin.compute.hashing import draw, seed_for
+from distmargin.trees.binning.edges import Bins
+
+_CLEAR, _CERTAIN = 2, 5  # standard errors
+_LEAST_GAIN = 1e-3  # of the loss, which a candidate must save beyond its error to be worth its cost
+_RATE, _ROUNDS_PER_CHECK = 0.5, 2
+_FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
+_FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
+_RANKING_BINS, _RANKING_ROUNDS = 31, 4
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """What trials can tell apart."""
+
+    max_bins: int
+    category_penalty: float
+    ignored: frozenset[int]
+    recipes: tuple[Recipe, ...] = ()
+
+
+class Outcome(NamedTuple):
+    losses: Array  # (blocks,): each one's part of the held-out mean loss, in the best round
+    shares: Array  # (blocks,): of the held-out weight
+    gains: Array  # (features,): of the splits
+
+
+class Verdict(NamedTuple):
+    is_better: bool
+    reason: str
+
+
+class _Heat(NamedTuple):
+    share: float  # of the rows
+    n_rounds: int
+
+
+class _Sample(NamedTuple):
+    rows: TakenRows
+    is_held_out: Array
+
+
+class Races:
+    """Every rank must make every call, the constructor's too."""
+
+    def __init__(self, raw: RawRows, plan: Plan, log: Log) -> None:
+        self._raw, self._plan, self._log = raw, plan, log
+        n_rows = min(raw.size.n_rows, raw.observations.shard.total_rows)
+        most = min(_FINAL_ROWS, _FINAL_CELLS / (raw.size.cells_per_row + raw.objective.n_scores))
+        first = min(max(n_rows / 4, _FIRST_ROWS[0]), _FIRST_ROWS[1], most)
+        self._first = _Heat(min(first / n_rows, 1), _FIRST_ROUNDS)
+        self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS)
+        self._samples: dict[float, _Sample | None] = {}
+        self._leaves: dict[float, int] = {}
+        self._inputs: dict[int, tuple[Bins, Groups]] = {}
+        self._fitted: dict[Recipe, Derived] = {}
+        self._bins: dict[tuple[Recipe, int], Bins] = {}
+
+    def are_possible(self) -> bool:
+        return self._sample(self._first.share) is not None
+
+    def compare(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
+        # A gain that the final would find clear has about this many standard errors in the first.
+        promising = _CLEAR * math.sqrt(self._first.share / self._final.share) / 2
+        for heat in (self._first, self._final):
+            old = yield from self._outcome(incumbent, heat)
+            new = yield from self._outcome(candidate, heat)
+            gain, error = _paired_gain(old, new)
+            loss = math.fsum(old.losses)
+            lead = (gain - _LEAST_GAIN * loss) / max(error, 1e-9 * loss, 1e-300)
+            if not promising < lead < _CERTAIN:
+                break
+        reason = (
+            f"held-out loss {loss:.4g} to {loss - gain:.4g}, with a standard error of {error:.2g}"
+        )
+        return Verdict(lead > _CLEAR, reason)
+
+    def gains(
+        self, candidate: Candidate, is_rough: bool = False
+    ) -> Tuning[tuple[Array, dict[Recipe, float]]]:
+        """Of the splits on each input column and on each recipe's. Rough ones cost less."""
+        heat = self._first._replace(n_rounds=_RANKING_ROUNDS) if is_rough else self._first
+        gains = (yield from self._outcome(candidate, heat)).gains
+        n_inputs, parts = self._raw.schema.n_features, self.fitted(candidate.recipes)
+        pieces = np.split(gains[n_inputs:], np.cumsum([each.width for each in parts]))
+        return gains[:n_inputs], {
+            r: math.fsum(own) for r, own in zip(candidate.recipes, pieces, strict=False)
+        }
+
+    def fitted(self, recipes: tuple[Recipe, ...]) -> list[Derived]:
+        """Those that are new are fitted together, in one pass over the rows."""
+        new = [each for each in recipes if each not in self._fitted]
+        self._fitted.update(zip(new, self._raw.fit(new), strict=True))
+        return [self._fitted[each] for each in recipes]
+
+    def inputs(self, max_bins: int) -> tuple[Bins, Groups]:
+        if max_bins not in self._inputs:
+            bins = self._raw.input_bins(max_bins)
+            self._inputs[max_bins] = bins, self._raw.groups(bins)
+        return self._inputs[max_bins]
+
+    def features(self, candidate: Candidate, derived_bins: int | None = None) -> Features:
+        most, recipes = derived_bins or candidate.max_bins, candidate.recipes
+        new = tuple(each for each in recipes if (each, most) not in self._bins)
+        found = self._raw.derived_bins(self.fitted(new), most)
+        self._bins.update(zip(((each, most) for each in new), found, strict=True))
+        bins = self.inputs(candidate.max_bins)[0].then(
+            *(self._bins[each, most] for each in recipes)
+        )
+        return Features(DerivedColumns(tuple(self.fitted(recipes))), bins)
+
+    def _sample(self, share: float) -> _Sample | None:
+        if share not in self._samples:
+            raw = self._raw
+            salt = seed_for(raw.params.random_state, "trials")
+            is_drawn = draw(raw.observations.keys, salt, share) | raw.observations.is_needed
+            rows = np.flatnonzero(is_drawn & (raw.observations.weights > 0))
+            splits = raw.folds.splits(1 / N_FOLDS, rows=rows)
+            self._samples[share] = _Sample(raw.take(rows), splits[0]) if splits else None
+        return self._samples[share]
+
+    def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
+        return self._log.result((candidate, heat), lambda: self._run(candidate, heat))
+
+    def _run(self, candidate: Candidate, heat: _Heat) -> Outcome:
+        raw, sample = self._raw, self._sample(heat.share)
+        assert sample is not None
+        is_rough = heat.n_rounds == _RANKING_ROUNDS
+        features = self.features(candidate, _RANKING_BINS if is_rough else None)
+        rows = raw.binned(
+            features, self.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
+        )
+        plan = replace(
+            self._plan,
+            learning_rate=_RATE * raw.objective.rate_unit,
+            max_leaves=self._tree_size(heat.share, sample),
+            category_penalty=candidate.category_penalty,
+            subsample=1.0,
+        )
+        params = plan.round_params(raw, raw.size._replace(n_rows=raw.size.n_rows * heat.share))
+        trial = Trial(raw, params, Dataset(features.bins, rows).split(sample.is_held_out))
+        blocks = raw.folds.blocks(np.asarray(sample.rows.positions)[sample.is_held_out])
+        lowest, scale = math.inf, 1.0
+        for _ in range(heat.n_rounds // _ROUNDS_PER_CHECK):
+            trial.advance(_ROUNDS_PER_CHECK)
+            scale = next_scale(scale, trial.held_out.measure(scale))
+            if (loss := trial.held_out.measure(scale, differentiate=False).loss) >= lowest:
+                break
+            lowest, best = loss, trial.held_out.losses.copy()
+        return Outcome(*trial.held_out.by_block(best, blocks), trial.gains)
+
+    def _tree_size(self, share: float, sample: _Sample) -> int:
+        """One for all candidates, which suits the input's own columns."""
+        if share not in self._leaves:
+            raw, plain = self._raw, Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
+            rows = raw.binned(
+                self.features(plain), self.inputs(plain.max_bins)[1], plain.ignored, sample.rows
+            )
+            leaves = tree_size(raw, rows, sample.is_held_out, raw.size.n_rows * share)[0]
+            self._leaves[share] = min(leaves, self._plan.max_leaves)
+        return self._leaves[share]
+
+
+def _paired_gain(old: Outcome, new: Outcome) -> tuple[float, float]:
+    """The fall in the mean loss, and its standard error."""
+    falls, n_blocks = old.losses - new.losses, np.count_nonzero(old.shares)
+    gain = math.fsum(falls)
+    if n_blocks < 2:
+        return gain, math.inf
+    squares = math.fsum((falls - gain * old.shares) ** 2)
+    return gain, math.sqrt(squares * n_blocks / (n_blocks - 1))

@@ -1,0 +1,117 @@
+"""The folds of a fit, on which every trial, validation and out-of-fold column depends.
+
+Each row has a *position* between 0 and 1, which follows from its time, or its group, or else its
+own cells. A fold is a range of positions, and the first to be held out is the last.
+"""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from distmargin._types import Array
+from distmargin.boosting.validation.observations import PIECES, Observations
+from distmargin.compute.comm.collective import Collective
+from distmargin.compute.hashing import mix_each, seed_for
+from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct, tally
+
+N_FOLDS = 5
+N_BLOCKS = 200  # ranges of positions, whose losses count as independent
+
+Split: TypeAlias = Literal["rows", "groups", "times", "groups and times", "eval_set"]
+
+_POSITIONS = 60_000  # which fit 16 bits
+_RARE = 256  # keys of a class; with more, chance spreads them evenly enough
+_SAMPLED_KEYS = 2**13
+_GOLDEN = 0.6180339887498949  # whose multiples spread evenly
+
+
+class Folds:
+    """Every rank must make every call, the constructor's too."""
+
+    def __init__(self, observations: Observations, seed: int, collective: Collective) -> None:
+        shard, self._collective = observations.shard, collective
+        self.is_needed = observations.is_needed  # by training, so that no split holds it out
+        self.split: Split = "rows"
+        self.n_independent, keys = observations.count, observations.keys
+        if shard.groups is not None:
+            self.split, keys = "groups", shard.groups
+            count, cutoff = smallest_distinct(keys, _SAMPLED_KEYS, collective)
+            self.n_independent = count if count < _SAMPLED_KEYS else count * 2**64 / int(cutoff)
+            self.is_needed = np.zeros(len(keys), np.bool_)
+        keys = mix_each(keys, seed_for(seed, "folds"))
+        positions = (keys >> np.uint64(11)) / 2.0**53
+        if shard.times is None:
+            self._stratify(observations, keys, positions)
+        elif shard.groups is None:
+            self.split, self.is_needed = "times", np.zeros(len(keys), np.bool_)
+            positions = self._time_ranks(observations.hashes, shard.times)[0]
+        else:  # the groups that began last are held out, and chance orders those that tie
+            self.split = "groups and times"
+            begun = tally(keys, shard.times, collective, np.minimum)[0]
+            before, through = self._time_ranks(keys, begun)
+            positions = before + positions * (through - before)
+        if observations.pieces is not None and self.split == "rows":
+            is_piece = observations.pieces >= 0
+            positions[is_piece] = (observations.pieces[is_piece] + 0.5) / PIECES
+        self._positions = np.minimum(positions * _POSITIONS, _POSITIONS - 1).astype(np.uint16)
+
+    @property
+    def numbers(self) -> Array:
+        """Each row's fold, uint8."""
+        return (self._positions // (_POSITIONS // N_FOLDS)).astype(np.uint8)
+
+    def keep_in_training(self, rows: Array) -> None:
+        self.is_needed = self.is_needed | rows
+
+    def blocks(self, rows: Array) -> Array:
+        return np.asarray(self._positions[rows] // (_POSITIONS // N_BLOCKS))
+
+    def splits(
+        self, fraction: float, most: int = 1, rows: Array | slice = slice(None)
+    ) -> list[Array]:
+        """Which of the `rows` each split holds out. A split with an empty side is left out."""
+        positions, is_free = self._positions[rows], ~self.is_needed[rows]
+        width = round(fraction * _POSITIONS)
+        count = 1 if "times" in self.split else min(most, _POSITIONS // max(width, 1))
+        masks = []
+        for stop in _POSITIONS - width * np.arange(count):
+            held = (positions >= int(stop) - width) & (positions < int(stop)) & is_free
+            if self._collective.allreduce(np.array([held.any(), not held.all()]), "max").all():
+                masks.append(held)
+        return masks
+
+    def _stratify(self, observations: Observations, keys: Array, positions: Array) -> None:
+        """Space the keys of each rare class evenly. A key goes with the rarest class that has it."""
+        shard = observations.shard
+        sizes = np.bincount(shard.labels, minlength=len(shard.schema.classes))
+        sizes = self._collective.allreduce(sizes) * (self.n_independent / shard.total_rows)
+        rows = np.flatnonzero((sizes <= _RARE)[shard.labels])
+        pairs = mix_each(keys[rows], shard.labels[rows])
+        _, rare, labels = gather_distinct(self._collective, pairs, keys[rows], shard.labels[rows])
+        if not len(rare):
+            return
+        sizes = np.bincount(labels)
+        lone = np.sort(rare[sizes[labels] == 1])
+        rarity = np.argsort(np.argsort(sizes + (sizes == 1) * sizes.max(), kind="stable"))[labels]
+        order = np.lexsort((rarity, rare))
+        order = order[np.unique(rare[order], return_index=True)[1]]
+        rare, rarity = rare[order], np.unique(rarity[order], return_inverse=True)[1]
+
+        counts, by_class = np.bincount(rarity), np.argsort(rarity, kind="stable")
+        numbers = np.argsort(by_class) - (np.cumsum(counts) - counts)[rarity]
+        # The rarest class ends in the last fold, and the others are shifted apart.
+        spaced = (numbers + (0.999 - _GOLDEN * rarity) % 1) / counts[rarity]
+        found = np.flatnonzero(is_among(keys, rare))
+        positions[found] = spaced[rare.searchsorted(keys[found])]
+        self.is_needed = self.is_needed | is_among(keys, lone)
+
+    def _time_ranks(self, hashes: Array, times: Array) -> tuple[Array, Array]:
+        """The share of the rows that are earlier than each, and that are no later, by a sample."""
+        keys = mix_each(hashes, (times + 0.0).view(np.uint64))
+        is_drawn = keys <= smallest_distinct(keys, _SAMPLED_KEYS, self._collective)[1]
+        known = np.sort(gather_distinct(self._collective, keys[is_drawn], times[is_drawn])[1])
+        before, through = (
+            known.searchsorted(times, side) / len(known) for side in ("left", "right")
+        )
+        # The latest rows are held out even where they are most of all.
+        return np.where((through == 1) & (before > 0) & (self.split == "times"), 1, before), through
