@@ -26,6 +26,7 @@ FORMAT_VERSION = 1
 
 # Each write holds the whole model. Spacing them by their own cost keeps the total linear.
 _SHARE_OF_TIME = 0.05
+_CHOSEN_BY_THE_FIT = ("auto", "narrow")
 _CURE = "Delete it to begin again, or pass another path as checkpoint."
 
 
@@ -146,9 +147,8 @@ class Checkpoint:
         for name, value in header["parameters"].items():
             given = self._parameters[name]
             # A later release may choose by itself what was then a fixed default.
-            if value != given and not (
-                given == "auto" and file.version < model_file.FORMAT_VERSION
-            ):
+            may_differ = given in _CHOSEN_BY_THE_FIT and file.version < model_file.FORMAT_VERSION
+            if value != given and not may_differ:
                 return f"comes from other parameters: {name} was {value!r}, and is now {given!r}"
         require(re.fullmatch("[0-9a-f]{64}", header["fingerprint"]), "it has no fingerprint")
         if file.version < 4:

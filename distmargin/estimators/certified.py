@@ -33,8 +33,8 @@ class CertifiedClassifier(BaseClassifier):
 
     tol: float = 1e-3
     max_iter: int = 1000
-    fit_intercept: bool = True
-    standardize: bool = False
+    fit_intercept: bool | str = True
+    standardize: bool | str = False
     categorical_features: Any = None
     class_weight: Any = None
     warm_start: bool = False
@@ -93,20 +93,26 @@ class CertifiedClassifier(BaseClassifier):
     def _kernel_settings(self) -> KernelSettings | None:
         return None
 
+    def _has_intercept(self) -> bool:
+        return bool(self.fit_intercept)
+
+    def _standardizes(self) -> bool:
+        return self.standardize != "auto" and bool(self.standardize)
+
     def _settings(self) -> SvmSettings:
         seed = secrets.randbits(63) if self.random_state is None else self.random_state
         return SvmSettings(
             risk=self._risk(),
             kernel=self._kernel_settings(),
-            constant=float(self.intercept_scaling) if self.fit_intercept else 0.0,
-            standardize=self.standardize,
+            constant=float(self.intercept_scaling) if self._has_intercept() else 0.0,
+            standardize=self._standardizes(),
             categorical_features=self.categorical_features,
             class_weight=self.class_weight,
             params=SolverParams(self.solver, float(self.tol), self.max_iter, seed),
         )
 
     def _warn_of_gap(self) -> None:
-        cures = self._cures() if self.standardize else ["pass standardize=True", *self._cures()]
+        cures = ([] if self._standardizes() else ["pass standardize=True"]) + self._cures()
         last = "raise max_iter" if self.n_iter_ == self.max_iter else "raise tol"
         warnings.warn(
             f"{type(self).__name__} stopped after {self.n_iter_} rounds with a relative duality "

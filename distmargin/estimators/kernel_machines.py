@@ -19,7 +19,7 @@ from distmargin.svm.model.kernel import KernelModel
 from distmargin.svm.model.linear import LinearModel
 from distmargin.svm.model.space import Model
 from distmargin.svm.solvers.risks import SmoothRisk
-from distmargin.svm.training import KernelSettings
+from distmargin.svm.training import MEASURED_GAMMAS, KernelSettings
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
@@ -29,11 +29,16 @@ class _KernelClassifier(CertifiedClassifier):
     degree: int = 3
     coef0: float = 0.0
     n_components: int | str = "auto"
+    standardize: bool | str = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CertifiedClassifier._parameter_constraints,
         "kernel": [StrOptions(set(KERNELS))],
-        "gamma": [Interval(Real, 0, None, closed="neither"), StrOptions({"scale", "auto"})],
+        "gamma": [
+            Interval(Real, 0, None, closed="neither"),
+            StrOptions({*MEASURED_GAMMAS, "auto"}),
+        ],
+        "standardize": ["boolean", StrOptions({"auto"})],
         "degree": [Interval(Integral, 1, MAX_DEGREE, closed="both")],
         # With a negative one the kernel is not an inner product, and no gap could be proven.
         "coef0": [Interval(Real, 0, None, closed="left")],
@@ -68,6 +73,10 @@ class _KernelClassifier(CertifiedClassifier):
         return self._kernel_model().kernel.gamma
 
     @property
+    def column_factors_(self) -> Array:
+        return self._kernel_model().kernel.units.factors
+
+    @property
     def _scorer(self) -> Model:
         check_is_fitted(self)
         return self._model
@@ -82,7 +91,11 @@ class _KernelClassifier(CertifiedClassifier):
         if self.kernel == "linear":
             return None
         count = None if self.n_components == "auto" else int(self.n_components)
-        return KernelSettings(self.kernel, self.gamma, int(self.degree), float(self.coef0), count)
+        # Any other gamma is in the input's units.
+        balances = self.standardize == "auto" and self.gamma in MEASURED_GAMMAS
+        return KernelSettings(
+            self.kernel, self.gamma, int(self.degree), float(self.coef0), count, balances
+        )
 
     def _keep(self, model: Model) -> None:
         self._model, self.exact_, self.n_components_ = model, True, 0
@@ -113,10 +126,15 @@ class KernelMultiSVC(_KernelClassifier, HingeClassifier):
     kernel : {"rbf", "poly", "linear"}, default="rbf"
         `exp(-gamma |x - z|^2)`, `(gamma x . z + coef0)^degree` or `x . z`. The linear kernel needs
         no landmarks, so it is exact at any size.
-    gamma : float, "scale" or "auto", default="scale"
+    gamma : float, "scale", "narrow" or "auto", default="scale"
         "scale" is 1 over the sum of the coded columns' variances, and "auto" 1 over their number.
         "scale" is scikit-learn's value when all columns have one mean, and unlike it ignores a
-        shift of one column.
+        shift of one column. "narrow" is log2(m) times "scale" for "rbf", and otherwise the same.
+    standardize : bool or "auto", default="auto"
+        True is as in `LinearMultiSVC`, and False takes the columns as they are. "auto" scales them
+        so that their units do not matter, without stretching rare ones: each is divided by
+        `2 mean(d^2) / mean(d)`, with d a cell's distance from the mean, or from zero for "poly".
+        It is False for the linear kernel, and for a `gamma` that is a number or "auto".
     degree : int, default=3
         The power of "poly".
     coef0 : float, default=0.0
@@ -125,7 +143,7 @@ class KernelMultiSVC(_KernelClassifier, HingeClassifier):
         The most landmarks. The fit is exact if there are no more distinct rows than that. "auto"
         is exact up to 8,000 of them, and takes 1,000 landmarks beyond. They are the rows of least
         hash, so they do not depend on the rows' order or partitioning.
-    tol, max_iter, fit_intercept, intercept_scaling, ehl_d, standardize
+    tol, max_iter, fit_intercept, intercept_scaling, ehl_d
         As in `LinearMultiSVC`. The intercept adds `intercept_scaling ** 2` to the kernel.
     solver : {"auto", "bcd", "newton"}, default="auto"
         As in `LinearMultiSVC`. An exact fit descends on the kernel matrix itself. Up to 4,096 rows
@@ -145,9 +163,11 @@ class KernelMultiSVC(_KernelClassifier, HingeClassifier):
         The landmarks that have a coefficient, in the input's units. Not for the linear kernel.
     dual_coef_ : ndarray of shape (m, n_support)
         Class c scores `intercept_[c] + sum_j dual_coef_[c, j] * k(x, support_vectors_[j])`,
-        with both rows standardised if `standardize` is set. Not for the linear kernel.
+        with both rows scaled as `standardize` says. Not for the linear kernel.
     gamma_ : float
-        What `gamma` came to. Not for the linear kernel.
+        What `gamma` came to, for the scaled columns. Not for the linear kernel.
+    column_factors_ : ndarray of shape (n_numeric_columns,)
+        What `standardize` multiplied the numeric columns by. Not for the linear kernel.
     coef_ : ndarray of shape (m, n_coded_features)
         For the linear kernel only.
     intercept_ : ndarray of shape (m,)
@@ -155,8 +175,8 @@ class KernelMultiSVC(_KernelClassifier, HingeClassifier):
     """
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **_KernelClassifier._parameter_constraints,
         **HingeClassifier._parameter_constraints,
+        **_KernelClassifier._parameter_constraints,
     }
 
 
@@ -193,28 +213,35 @@ class KernelMarginClassifier(_KernelClassifier):
         probabilities of zero. At a smaller `alpha` they overfit, and take tens of times as long.
     alpha : float, default=1e-5
         The weight of the penalty; the paper's lambda.
-    kernel, gamma, degree, coef0, n_components
+    gamma : float, "scale", "narrow" or "auto", default="narrow"
+        As in `KernelMultiSVC`. The loss sees only a row's own score, so it is the kernel that must
+        keep neighbouring classes apart, and more classes need a narrower one.
+    kernel, degree, coef0, n_components, standardize
         As in `KernelMultiSVC`.
     tol : float, default=1e-4
         Stop when the objective is proven to be within this share of the optimum.
     max_iter : int, default=1000
         The most Newton steps.
-    fit_intercept : bool, default=True
-        Fit the b_c, which are not penalised. Every class then needs some weight.
+    fit_intercept : bool or "auto", default="auto"
+        Fit the b_c, which are not penalised. Every class then needs some weight. "auto" leaves them
+        out for "rbf", whose scores fade between the rows, so that the b_c would decide there.
     random_state : int or None, default=0
         Seeds the choice of landmarks.
-    standardize, categorical_features, class_weight, warm_start
+    categorical_features, class_weight, warm_start
         As in `LinearMultiSVC`, and so are `n_jobs`, `verbose`, `callbacks` and `checkpoint`.
     """
 
     loss: str | Loss = "logit"
     alpha: float = 1e-5
+    gamma: float | str = "narrow"
     tol: float = 1e-4
+    fit_intercept: bool | str = "auto"
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_KernelClassifier._parameter_constraints,
         "loss": [StrOptions(set(LOSS_NAMES)), Loss],
         "alpha": [Interval(Real, 0, None, closed="neither")],
+        "fit_intercept": ["boolean", StrOptions({"auto"})],
     }
 
     @_NeedsLoss
@@ -225,6 +252,9 @@ class KernelMarginClassifier(_KernelClassifier):
     @property
     def _loss(self) -> Loss:
         return get_loss(self.loss) if isinstance(self.loss, str) else self.loss
+
+    def _has_intercept(self) -> bool:
+        return self.kernel != "rbf" if self.fit_intercept == "auto" else bool(self.fit_intercept)
 
     def _risk(self) -> SmoothRisk:
         check_loss(self._loss)

@@ -1,6 +1,7 @@
 """The program that each rank runs, for linear and kernel machines alike."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, TypeGuard
@@ -22,6 +23,7 @@ from distmargin.svm.features.kernels import Kernel, KernelColumns
 from distmargin.svm.features.landmarks import LandmarkDraw
 from distmargin.svm.features.scaling import (
     Units,
+    balanced_units,
     bytes_of_rows,
     choose_units,
     rows_of,
@@ -31,6 +33,8 @@ from distmargin.svm.model.space import KernelSpace, LinearSpace, Model, Space
 from distmargin.svm.solvers.newton import ProxHistory
 from distmargin.svm.solvers.risks import HingeRisk, Risk, Task
 from distmargin.svm.solvers.solving import Solution, SolverParams, SolverRound, certify
+
+MEASURED_GAMMAS = ("scale", "narrow")  # which follow the columns' units
 
 _MIN_VARIANCE = 1e-300  # below which all rows are alike, and any gamma will do
 
@@ -42,6 +46,7 @@ class KernelSettings:
     degree: int
     coef0: float
     n_landmarks: int | None  # None leaves it to the number of rows
+    balances_columns: bool
 
 
 @dataclass(frozen=True)
@@ -130,10 +135,16 @@ def _units(settings: SvmSettings, shard: Shard, task: Task) -> Units:
 
 
 def _kernel(settings: SvmSettings, wanted: KernelSettings, shard: Shard, task: Task) -> Kernel:
-    units, gamma = _units(settings, shard, task), wanted.gamma
-    if gamma == "scale":
-        variance = total_variance(shard, units, task.collective, task.threads)
-        gamma = 1 / variance if variance > _MIN_VARIANCE else 1.0
+    gamma, collective, threads = wanted.gamma, task.collective, task.threads
+    is_radial = wanted.name == "rbf"
+    if wanted.balances_columns:
+        units = balanced_units(shard, is_radial, settings.constant, collective, threads)
+    else:
+        units = _units(settings, shard, task)
+    if gamma in MEASURED_GAMMAS:
+        variance = total_variance(shard, units, collective, threads)
+        narrowing = math.log2(task.n_classes) if gamma == "narrow" and is_radial else 1
+        gamma = narrowing / variance if variance > _MIN_VARIANCE else 1.0
     elif gamma == "auto":
         gamma = 1 / max(Coding(shard.schema).n_features, 1)
     return Kernel(wanted.name, float(gamma), wanted.degree, wanted.coef0, units)

@@ -152,6 +152,15 @@ def test_released_checkpoints_still_resume(tmp_path, name):
     assert seen[0].round == 3
 
 
+def test_a_released_checkpoint_resumes_by_a_call_whose_defaults_have_changed(tmp_path):
+    """The file's fit had standardize=True, gamma="scale" and an intercept."""
+    path = shutil.copy(Path(__file__).parents[1] / "models/v1/svm/smooth.ckpt", tmp_path)
+    model, seen = clone(MODELS["smooth"]).set_params(standardize="auto"), []
+    expected = clone(model).fit(*plain_rows()).objective_
+    model.set_params(checkpoint=path, callbacks=[seen.append]).fit(*plain_rows())
+    assert (seen[0].round, model.objective_) == (3, pytest.approx(expected, rel=model.tol))
+
+
 @each_model
 @pytest.mark.parametrize("colours", [["red", "blue"], ["red", "green", "teal"]])
 def test_a_warm_start_on_new_rows_ranges_and_categories_is_a_cold_fit(name, colours):

@@ -57,6 +57,8 @@ class KernelColumns:
             matrix[rows] = self._values(self._points[rows])
 
         threads.map(fill, self._ranges(self.count))
+        if self._kernel.name == "rbf":  # or rounding would choose the first pivot of its factor
+            np.fill_diagonal(matrix, 1)
         return matrix
 
     def at(self, coding: Coding, chunk: Chunk) -> Iterator[tuple[slice, Array]]:

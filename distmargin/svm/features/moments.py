@@ -32,7 +32,7 @@ def means_and_deviations(
     threads: Threads,
 ) -> tuple[Array, Array]:
     """A constant column's deviation is exactly zero. Every rank must call this."""
-    weights = np.maximum(weights / collective.max(weights.max(initial=0)), _MIN_RELATIVE_WEIGHT)
+    weights = _relative(weights, collective)
     nothing = _Moments(0.0, *np.zeros((2, coding.n_numbers)))
 
     def measure(thread: int) -> _Moments:
@@ -51,6 +51,38 @@ def means_and_deviations(
         raise ValueError(f"Column {column} is too large to square. Divide it by a constant.")
     deviations = np.sqrt(squares / weight)
     return means, np.where(deviations > _ROUNDING * np.abs(means), deviations, 0.0)
+
+
+def mean_distances(
+    coding: Coding,
+    chunks: Sequence[Chunk],
+    weights: Array,
+    centres: Array,
+    collective: Collective,
+    threads: Threads,
+) -> Array:
+    """Each column's weighted mean of `|x - centre|`. Every rank must call this."""
+    weights = _relative(weights, collective)
+
+    def measure(thread: int) -> Array:
+        mine = chunks[thread :: threads.count]
+        each = (_distances(coding.split(chunk)[0], weights[chunk.rows], centres) for chunk in mine)
+        return sum(each, np.zeros(coding.n_numbers))
+
+    totals = collective.allreduce(np.append(np.sum(threads.run(measure), axis=0), weights.sum()))
+    return np.asarray(totals[:-1] / totals[-1])
+
+
+def _relative(weights: Array, collective: Collective) -> Array:
+    return np.maximum(weights / collective.max(weights.max(initial=0)), _MIN_RELATIVE_WEIGHT)
+
+
+def _distances(numbers: Any, weights: Array, centres: Array) -> Array:
+    if not sparse.issparse(numbers):
+        return np.asarray(np.einsum("i,ij->j", weights, np.abs(numbers - centres)))
+    of_cells = centres[numbers.indices]
+    numbers.data = np.abs(numbers.data - of_cells) - np.abs(of_cells)  # beyond a zero's distance
+    return np.asarray(weights @ numbers + weights.sum() * np.abs(centres))
 
 
 def _moments_of(numbers: Any, weights: Array) -> _Moments:

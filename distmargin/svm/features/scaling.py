@@ -14,7 +14,7 @@ from distmargin.data.shard import Shard
 from distmargin.data.table import Chunk, SparseTable, chunks_of
 from distmargin.svm.dual.rows import FeatureRows
 from distmargin.svm.features.coding import Coding
-from distmargin.svm.features.moments import means_and_deviations
+from distmargin.svm.features.moments import mean_distances, means_and_deviations
 
 _SPARSE_SHARE = 0.25  # a dense table with fewer cells in use is solved faster as CSR
 _SAMPLED_ROWS = 256
@@ -57,6 +57,24 @@ def choose_units(
     if collective.count(_has_sparse(chunks)) or not constant:
         return Units(shifts, factors, constant)
     return Units(means, factors * (deviations > 0), constant)
+
+
+def balanced_units(
+    shard: Shard, from_mean: bool, constant: float, collective: Collective, threads: Threads
+) -> Units:
+    """Units that give each column a like say in a kernel. Every rank must call this.
+
+    With d a cell's distance from its column's mean, or from zero, the column is divided by
+    `2 mean(d^2) / mean(d)`. That is 2.5 deviations for a normal column. Unlike a deviation it does
+    not stretch a rare feature, and it is the same for every 0/1 column.
+    """
+    coding, chunks, weights = Coding(shard.schema), chunks_of(shard.tables), shard.weights
+    means, deviations = means_and_deviations(coding, chunks, weights, collective, threads)
+    centres = means * from_mean
+    distances = mean_distances(coding, chunks, weights, centres, collective, threads)
+    roots = np.hypot(deviations, means - centres)
+    roots[roots == 0] = np.inf  # such a column says nothing
+    return Units(np.zeros(coding.n_numbers), distances / roots / (2 * roots), constant)
 
 
 def total_variance(shard: Shard, units: Units, collective: Collective, threads: Threads) -> float:

@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from samples import mixed_frame, numbers, on_ranks
 from scipy import sparse
-from sklearn.datasets import make_gaussian_quantiles
+from sklearn.base import clone
+from sklearn.datasets import load_digits, make_gaussian_quantiles
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -100,6 +101,32 @@ def test_standardize_categories_and_gamma_are_those_of_a_pipeline(kernel):
     assert model.set_params(gamma="auto").fit(frame, "label").gamma_ == 1 / coded.shape[1]
 
 
+@both
+@pytest.mark.parametrize("kernel", ["rbf", "poly"])
+def test_by_default_the_columns_units_do_not_matter(estimator, kernel):
+    units, model = np.array([1e-6, 1, 1e9, 1e4, 3]), estimator(kernel=kernel, tol=1e-8)
+    assert_same_machine(clone(model).fit(X, y), model.fit(X * units, y), X, X * units)
+
+
+@pytest.mark.parametrize("storage", [np.asarray, sparse.csr_array])
+def test_default_scaling_leaves_rare_indicators_and_a_given_gamma_alone(storage):
+    rows = np.column_stack([X * (X > 0), np.arange(150) < 2, y == 1, np.full(150, 7)])
+    weights = np.random.default_rng(0).lognormal(size=150)
+    distances = np.abs(rows - np.average(rows, 0, weights))[:, :5]
+    expected = np.average(distances, 0, weights) / np.average(2 * distances**2, 0, weights)
+    model = KernelMultiSVC(tol=0.5).fit(storage(rows), y, weights)
+    np.testing.assert_allclose(model.column_factors_, [*expected, 1, 1, 0])
+    for gamma in 0.1, "auto":
+        assert (model.set_params(gamma=gamma).fit(storage(rows), y).column_factors_ == 1).all()
+
+
+def test_the_smooth_machine_keeps_up_with_libsvm_on_many_classes():
+    rows, labels = load_digits(return_X_y=True)
+    train, test = (rows[::3], labels[::3]), (rows[1::3], labels[1::3])
+    peer = SVC().fit(*train).score(*test)
+    assert KernelMarginClassifier().fit(*train).score(*test) > peer - 0.015
+
+
 def test_storage_and_a_distant_origin_do_not_change_an_rbf_machine():
     model = KernelMultiSVC(tol=1e-8).fit(X, y)
     assert_same_machine(model, KernelMultiSVC(tol=1e-8).fit(X + 1e8, y), X, X + 1e8)
@@ -132,7 +159,7 @@ def test_degenerate_data_gives_a_finite_model(estimator, kernel):
         (KernelMultiSVC(gamma=1), X * 1e200, "overflow.*standardize=True"),
         (KernelMultiSVC(kernel="poly", gamma=1e9, degree=50), X, "overflow.*degree"),
         (KernelMarginClassifier(kernel="linear"), X * 1e200, "too large.*standardize=True"),
-        (KernelMarginClassifier(class_weight={0: 0}), X, "class has no weight"),
+        (KernelMarginClassifier(class_weight={0: 0}, fit_intercept=True), X, "class has no weight"),
     ],
 )
 def test_bad_data_is_refused_with_its_cause(model, rows, cause):
@@ -161,8 +188,9 @@ def test_a_problem_too_large_is_refused_with_an_estimate(
 @both
 @exact_and_not
 def test_a_warm_start_saves_rounds_and_survives_other_rows(estimator, n_components):
-    model = estimator(n_components=n_components, warm_start=True, tol=1e-8).fit(X[:90], y[:90])
-    cold = estimator(n_components=n_components, tol=1e-8).fit(X, y)
+    options = {"n_components": n_components, "standardize": False, "tol": 1e-8}
+    model = estimator(warm_start=True, **options).fit(X[:90], y[:90])
+    cold = estimator(**options).fit(X, y)
     assert_same_machine(model.fit(X, y), cold, X)
     assert model.fit(X, y).n_iter_ < cold.n_iter_
 
