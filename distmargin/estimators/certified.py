@@ -93,6 +93,9 @@ class CertifiedClassifier(BaseClassifier):
     def _kernel_settings(self) -> KernelSettings | None:
         return None
 
+    def _text_features(self) -> Any:
+        return False
+
     def _has_intercept(self) -> bool:
         return bool(self.fit_intercept)
 
@@ -107,6 +110,7 @@ class CertifiedClassifier(BaseClassifier):
             constant=float(self.intercept_scaling) if self._has_intercept() else 0.0,
             standardize=self._standardizes(),
             categorical_features=self.categorical_features,
+            text_features=self._text_features(),
             class_weight=self.class_weight,
             params=SolverParams(self.solver, float(self.tol), self.max_iter, seed),
         )

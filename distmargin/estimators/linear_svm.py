@@ -1,18 +1,21 @@
 """The linear multi-class support vector machines."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.estimators.certified import HingeClassifier
-from distmargin.svm.features.coding import Coding
+from distmargin.estimators.sklearn_internals import Options, StrOptions
 from distmargin.svm.model.contributions import LinearContributions
 from distmargin.svm.model.linear import LinearModel
 from distmargin.svm.model.space import Model
 
 
+@dataclass(kw_only=True, repr=False, eq=False)
 class LinearMultiSVC(HingeClassifier):
     """Ten linear multi-class SVMs, each trained until its duality gap certifies it.
 
@@ -67,6 +70,11 @@ class LinearMultiSVC(HingeClassifier):
     categorical_features : array-like of names, positions or booleans, default=None
         Columns to one-hot code, besides those of strings or of the category dtype. A missing or
         new category sets no indicator.
+    text_features : "auto", False or array-like of names, positions or booleans, default="auto"
+        Columns of strings to read as words: the TF-IDF of their hashed words, pairs of words and
+        trigrams, with a length of 1 in each cell. "auto" takes those with at least 50 values, and
+        over half as many as rows. A column keeps its 131,072 commonest terms, or fewer beyond 64
+        classes times text columns, and none that only one row has. A weight of 2 is two rows.
     class_weight : dict or "balanced", default=None
         A factor on the sample weights of each class.
     warm_start : bool, default=False
@@ -91,7 +99,9 @@ class LinearMultiSVC(HingeClassifier):
     intercept_ : ndarray of shape (m,)
         In the same units.
     coef_names_ : ndarray of shape (n_coded_features,)
-        The numeric columns, then "column=value" for each category.
+        The numeric columns, "column=value" for each category, and "column#hash" for each term.
+    text_features_ : list of str
+        The columns that were read as words.
     objective_ : float
         Of these coefficients, in standardised units if `standardize` is set.
     duality_gap_ : float
@@ -108,11 +118,23 @@ class LinearMultiSVC(HingeClassifier):
         Set only if the columns had names.
     """
 
+    text_features: Any = "auto"
+
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **HingeClassifier._parameter_constraints,
+        "text_features": [
+            StrOptions({"auto"}),
+            Options(bool, {False}),
+            *(list, tuple, range, np.ndarray, pd.Index, pd.Series),
+        ],
+    }
+
     def predict_contributions(self, X: Any) -> Any:
         """Each column's part of `decision_function`: its cell times its coefficient.
 
-        So a part counts from zero, and not from the column's mean. The result is laid out as that
-        of `MarginBoostClassifier.predict_contributions`, with the intercept as the base value.
+        A text's part is that of all its terms. A part counts from zero, and not from the column's
+        mean. The result is laid out as that of `MarginBoostClassifier.predict_contributions`, with
+        the intercept as the base value.
         """
         check_is_fitted(self)
         return self._contributions(X, LinearContributions(self._scorer))
@@ -120,13 +142,23 @@ class LinearMultiSVC(HingeClassifier):
     @property
     def coef_names_(self) -> Array:
         check_is_fitted(self)
-        return Coding(self._schema).names()  # on demand, since there may be millions
+        return self._coding.names()  # on demand, since there may be millions
+
+    @property
+    def text_features_(self) -> list[str]:
+        check_is_fitted(self)
+        names = self._schema.display_names()
+        return [names[column] for column in self._coding.vocabularies]
 
     @property
     def _scorer(self) -> LinearModel:
-        return LinearModel(self._schema, np.ascontiguousarray(self.coef_.T), self.intercept_)
+        return LinearModel(self._coding, np.ascontiguousarray(self.coef_.T), self.intercept_)
+
+    def _text_features(self) -> Any:
+        return self.text_features
 
     def _keep(self, model: Model) -> None:
         if not isinstance(model, LinearModel):
             raise ValueError("it holds a kernel machine")
         self.coef_, self.intercept_ = model.coef.T, model.intercept
+        self._coding = model.coding

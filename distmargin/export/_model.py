@@ -81,6 +81,11 @@ def _add_decision(graph: Graph, scores: str, classes: Any) -> None:
 
 
 def _linear_scores(graph: Graph, inputs: Inputs, schema: Schema, model: Any) -> str:
+    if schema.worded:
+        raise ValueError(
+            f"Column {schema.name_of(min(schema.worded))} is read as words, which ONNX cannot "
+            "split as we do. Fit with text_features=False, or serve this model from Python."
+        )
     coding, coef = Coding(schema), model.coef_.T
     start, terms = coding.n_numbers, []
     if coding.n_numbers:

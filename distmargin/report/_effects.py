@@ -90,7 +90,7 @@ class Effects:
 
     def strongest(self) -> Iterator[tuple[str, Plot]]:
         for feature, name in zip(self._ranking[:_MOST_EFFECTS].tolist(), self._names, strict=False):
-            if self._sizes[feature].any():
+            if self._sizes[feature].any() and feature not in self._schema.texts:  # mere hashes
                 yield name, self._effect(feature, name)
 
     def _effect(self, feature: int, name: str) -> Plot:

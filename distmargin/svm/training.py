@@ -29,6 +29,7 @@ from distmargin.svm.features.scaling import (
     rows_of,
     total_variance,
 )
+from distmargin.svm.features.texts import agree_on_terms, load_with_texts
 from distmargin.svm.model.space import KernelSpace, LinearSpace, Model, Space
 from distmargin.svm.solvers.newton import ProxHistory
 from distmargin.svm.solvers.risks import HingeRisk, Risk, Task
@@ -56,6 +57,7 @@ class SvmSettings:
     constant: float  # the intercept's feature, or 0 for none
     standardize: bool
     categorical_features: Any
+    text_features: Any  # False for a kernel machine
     class_weight: Any
     params: SolverParams
 
@@ -70,24 +72,31 @@ def train(
     threads: Threads,
 ) -> Iterator[Space | Solution]:
     """Yield the space, then a solution each round, from `model` on. Every rank must call this."""
-    resumed = model.schema if model and n_rounds else None  # however columns would be typed now
-    shard = load_shard(
-        data.training, collective, settings.categorical_features, resumed, extend=True
-    )
+    if model and n_rounds:  # resumed, however its columns would be typed now
+        shard = load_shard(data.training, collective, schema=model.schema, extend=True)
+    else:
+        categorical, texts = settings.categorical_features, settings.text_features
+        shard = load_with_texts(data.training, categorical, texts, collective)
     schema, n_classes, risk = shard.schema, len(shard.schema.classes), settings.risk
-    n_rows, coding = len(shard.labels), Coding(schema)
+    n_rows, coding = len(shard.labels), Coding(schema, agree_on_terms(shard, collective, threads))
+    if schema.texts and not coding.n_features:
+        raise ValueError(
+            f"No two rows of column {schema.name_of(min(schema.texts))} share a word or a part of "
+            "one, so there is nothing to learn from. Add other columns or more rows."
+        )
     check_size(n_rows, 0 if settings.kernel else coding.n_features, n_classes)
     weights = shard.weights * class_weights(shard, settings.class_weight, collective)[shard.labels]
     params, has_intercept = settings.params, bool(settings.constant)
     task = Task(shard.labels, weights, n_classes, has_intercept, params, collective, threads)
 
     if settings.kernel is None:
-        needed = bytes_of_rows(shard) + risk.working_bytes(n_rows, coding.n_features, task)
+        needed = bytes_of_rows(shard, coding) + risk.working_bytes(n_rows, coding.n_features, task)
         check_memory(data, needed, collective)
-        linear = LinearSpace(schema, _units(settings, shard, task))
+        linear = LinearSpace(coding, _units(settings, shard, task))
         yield linear
         task = task._replace(history=history)
-        rounds = risk.rounds(rows_of(shard, linear.units, threads), task, linear.start_from(model))
+        rows = rows_of(shard, coding, linear.units, threads)
+        rounds = risk.rounds(rows, task, linear.start_from(model))
         yield from certify(rounds, params, n_rounds)
         return
 

@@ -15,11 +15,14 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 import distmargin
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
 from distmargin.svm.solvers import newton_system
+from distmargin.svm.words.model import WordModel
+from distmargin.text.terms import terms
 from distmargin.warmup import samples
 from distmargin.warmup.building import Exercise
 from distmargin.warmup.samples import FEW_ROWS, MANY_ROWS
@@ -58,6 +61,7 @@ def all_exercises() -> Iterator[Exercise]:
             yield partial(_boost_with_xgboost, trees)
     yield partial(_boost_an_earlier_model, 12)
     yield from (partial(_vary_the_input, name) for name in (*_BOOSTERS[:2], *_MACHINES))
+    yield _read_text
     yield from _typical_fits()
 
 
@@ -171,6 +175,13 @@ def _carry_on(name: str, X: Any, y: Any, **settings: Any) -> None:
         model.set_params(warm_start=True, checkpoint=None, callbacks=None, **longer).fit(X, y)
         model.save(Path(folder, "model"))
         _predict(distmargin.load(Path(folder, "model")), X)
+
+
+def _read_text() -> None:
+    X, y = samples.messages(3)
+    _predict(_fit("LinearMultiSVC", X, y, max_iter=1), X)
+    model = WordModel.fit(terms(pa.array(X["text"].tolist())), y, np.ones(len(y)), 3)
+    model.row_margins("a text")
 
 
 def _vary_the_input(name: str) -> None:

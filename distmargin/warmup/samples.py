@@ -44,6 +44,13 @@ def words(n_classes: int, n_rows: int = FEW_ROWS, width: int = 5000) -> tuple[An
     return sparse.csr_array((random.random(used.size), cells), (n_rows, width)), labels
 
 
+def messages(n_classes: int, n_rows: int = FEW_ROWS) -> tuple[Any, Array]:
+    """A frame with a column of free text."""
+    labels = np.arange(n_rows) % n_classes
+    texts = [f"topic{label}, message {row}" for row, label in enumerate(labels.tolist())]
+    return pd.DataFrame({"text": texts}), labels
+
+
 def forms(X: Array) -> Iterator[Any]:
     """The same numbers with other types and layouts."""
     yield from (X.astype(np.float32), np.asfortranarray(X), X[:, ::-1], X.astype(np.int64))

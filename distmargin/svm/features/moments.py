@@ -38,7 +38,7 @@ def means_and_deviations(
     def measure(thread: int) -> _Moments:
         mine = chunks[thread :: threads.count]
         with np.errstate(over="ignore", invalid="ignore"):
-            each = (_moments_of(coding.split(chunk)[0], weights[chunk.rows]) for chunk in mine)
+            each = (_moments_of(coding.numbers(chunk), weights[chunk.rows]) for chunk in mine)
             return functools.reduce(_merge, each, nothing)
 
     with np.errstate(over="ignore", invalid="ignore"):
@@ -66,7 +66,7 @@ def mean_distances(
 
     def measure(thread: int) -> Array:
         mine = chunks[thread :: threads.count]
-        each = (_distances(coding.split(chunk)[0], weights[chunk.rows], centres) for chunk in mine)
+        each = (_distances(coding.numbers(chunk), weights[chunk.rows], centres) for chunk in mine)
         return sum(each, np.zeros(coding.n_numbers))
 
     totals = collective.allreduce(np.append(np.sum(threads.run(measure), axis=0), weights.sum()))

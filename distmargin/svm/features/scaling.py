@@ -22,7 +22,7 @@ _SAMPLED_ROWS = 256
 
 @dataclass(frozen=True)
 class Units:
-    """The solver sees `(number - shift) * factor`, the indicators, and last any constant."""
+    """The solver sees `(number - shift) * factor`, the other features, and last any constant."""
 
     shifts: Array
     factors: Array
@@ -89,10 +89,9 @@ def total_variance(shard: Shard, units: Units, collective: Collective, threads: 
     return float(np.square(deviations * units.factors).sum() + (shares * (1 - shares)).sum())
 
 
-def bytes_of_rows(shard: Shard) -> int:
+def bytes_of_rows(shard: Shard, coding: Coding) -> int:
     """About what `rows_of` allocates. Sparse blocks are held beside their concatenation."""
-    chunks, coding = chunks_of(shard.tables), Coding(shard.schema)
-    if not _suits_csr(coding, chunks, is_centred=False):
+    if not _suits_csr(coding, chunks_of(shard.tables), is_centred=False):
         return 8 * len(shard.labels) * coding.n_features
     cells = 0.0
     for table in shard.tables:
@@ -101,12 +100,13 @@ def bytes_of_rows(shard: Shard) -> int:
         each = (
             table.cells_per_row if is_sparse else np.count_nonzero(table.dense(0, sample)) / sample
         )
-        cells += each * table.n_rows
+        terms = coding.terms(Chunk(table, 0, sample, slice(sample)))
+        cells += (each + sum(block.nnz for block in terms) / sample) * table.n_rows
     return int(24 * cells)
 
 
-def rows_of(shard: Shard, units: Units, threads: Threads) -> FeatureRows:
-    coding, chunks = Coding(shard.schema), chunks_of(shard.tables)
+def rows_of(shard: Shard, coding: Coding, units: Units, threads: Threads) -> FeatureRows:
+    chunks = chunks_of(shard.tables)
     width = coding.n_features + bool(units.constant)
     if _suits_csr(coding, chunks, is_centred=units.shifts.any()):
         blocks = threads.map(lambda chunk: _sparse_block(coding, units, chunk), chunks)
@@ -115,7 +115,7 @@ def rows_of(shard: Shard, units: Units, threads: Threads) -> FeatureRows:
 
     def fill(chunk: Chunk) -> None:
         block = matrix[chunk.rows]
-        block[:, : coding.n_features] = _scaled(coding.split(chunk)[0], units)
+        block[:, : coding.n_features] = _scaled(coding.numbers(chunk), units)
         block[:, coding.n_features :] = units.constant
 
     threads.map(fill, chunks)
@@ -137,7 +137,7 @@ def _has_sparse(chunks: Sequence[Chunk]) -> bool:
 
 
 def _suits_csr(coding: Coding, chunks: Sequence[Chunk], is_centred: object) -> bool:
-    if coding.categorical or _has_sparse(chunks):
+    if not coding.is_numeric or _has_sparse(chunks):
         return True
     # A guess from the first chunk. It affects only the time.
     return bool(chunks and not is_centred and (chunks[0].dense() != 0).mean() < _SPARSE_SHARE)

@@ -15,18 +15,22 @@ from distmargin.svm.features.coding import Coding
 class LinearModel:
     """Coefficients in the input's units."""
 
-    schema: Schema
+    coding: Coding
     coef: Array  # one row for each feature
     intercept: Array
 
+    @property
+    def schema(self) -> Schema:
+        return self.coding.schema
+
     def scores(self, table: Table, threads: Threads) -> Array:
-        coding, scores = Coding(self.schema), np.empty((table.n_rows, len(self.intercept)))
+        coding, scores = self.coding, np.empty((table.n_rows, len(self.intercept)))
 
         def score(chunk: Chunk) -> None:
-            numbers, indicators = coding.split(chunk)
+            numbers, others = coding.split(chunk)
             scores[chunk.rows] = numbers @ self.coef[: coding.n_numbers] + self.intercept
-            if indicators is not None:
-                scores[chunk.rows] += indicators @ self.coef[coding.n_numbers :]
+            if others is not None:
+                scores[chunk.rows] += others @ self.coef[coding.n_numbers :]
 
         threads.map(score, chunks_of([table]))
         return scores

@@ -16,11 +16,14 @@ from distmargin.svm.features.scaling import Units
 from distmargin.svm.model.kernel import KernelModel
 from distmargin.svm.model.linear import LinearModel
 from distmargin.svm.model.space import Model
+from distmargin.text.vocabulary import Vocabulary
 
 
 def export_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
     arrays = {"coef": model.coef, "intercept": model.intercept}
     if isinstance(model, LinearModel):
+        for column, vocabulary in model.coding.vocabularies.items():
+            arrays |= vocabulary.arrays(f"terms{column}_")
         return {}, arrays
     kernel, points = model.kernel, model.points
     saved = {name: getattr(kernel, name) for name in ("name", "gamma", "degree", "coef0")}
@@ -35,12 +38,14 @@ def export_model(model: Model) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def restore_linear(file: ModelFile, schema: Schema) -> LinearModel:
-    return LinearModel(schema, *_coefficients(file, Coding(schema).n_features, schema))
+    coding = Coding(schema, {i: Vocabulary.read(file, f"terms{i}_") for i in schema.texts})
+    return LinearModel(coding, *_coefficients(file, coding.n_features, schema))
 
 
 def restore_model(saved: dict[str, Any], file: ModelFile, schema: Schema) -> Model:
     if "kernel" not in saved:
         return restore_linear(file, schema)
+    require(not schema.texts, "its kernel machine has a text column")
     coding, shape = Coding(schema), saved["kernel"]
     shifts, factors = (finite_array(file, name, coding.n_numbers) for name in ("shifts", "factors"))
     gamma, degree, coef0 = float(shape["gamma"]), int(shape["degree"]), float(shape["coef0"])

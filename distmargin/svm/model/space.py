@@ -7,6 +7,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data.schema import Schema
+from distmargin.svm.features.coding import Coding
 from distmargin.svm.features.kernels import Kernel
 from distmargin.svm.features.landmarks import carried_over
 from distmargin.svm.features.scaling import Units
@@ -22,15 +23,19 @@ _NEGLIGIBLE = 1e-13  # of the largest coefficient: about the rounding of the sum
 class LinearSpace:
     """A coefficient for each coded column, and last the constant's."""
 
-    schema: Schema
+    coding: Coding
     units: Units
 
+    @property
+    def schema(self) -> Schema:
+        return self.coding.schema
+
     def model(self, coef: Array) -> Model:
-        return LinearModel(self.schema, *self.units.to_input(coef))
+        return LinearModel(self.coding, *self.units.to_input(coef))
 
     def start_from(self, model: Model | None) -> Array | None:
         """A start changes only the time, so one for other columns or classes is of no use."""
-        if isinstance(model, LinearModel) and model.schema.codes_like(self.schema):
+        if isinstance(model, LinearModel) and model.coding.is_like(self.coding):
             return self.units.to_solver(model.coef, model.intercept)
         return None
 
