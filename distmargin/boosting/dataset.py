@@ -1,7 +1,7 @@
 """From a rank's partitions to binned rows."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from distmargin.boosting.algorithms.booster import Booster
 from distmargin.boosting.algorithms.monotonic import read_directions
 from distmargin.boosting.features.columns import DerivedColumns, Features, fit_recipes
 from distmargin.boosting.features.family import Derived, Recipe, TrainingRows
+from distmargin.boosting.features.words import likely_words
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import BoostingParams
 from distmargin.boosting.validation.folds import N_FOLDS, Folds
@@ -88,7 +89,11 @@ class RawRows:
         self.directions = read_directions(params.monotonic_cst, self.schema)
         self._eval_set = None
         if data.evaluation is not None:
-            self._eval_set = load_shard(data.evaluation, collective, None, self.schema, "eval_set")
+            # In a column that will be read as words, a new value is no surprise.
+            tolerant = replace(
+                self.schema, worded=self.schema.worded | likely_words(self.schema, shard.total_rows)
+            )
+            self._eval_set = load_shard(data.evaluation, collective, None, tolerant, "eval_set")
         most_cells = automatic.sampled_cells(params, self.schema.n_features)
         check_memory(data, _binning_bytes(shard, most_cells, threads.count), collective)
         self.facts = facts = survey(shard, collective, threads)

@@ -1,4 +1,4 @@
-"""A booster's parameters: as its user gave them, as the tuner chose, and as its rounds take them."""
+"""A booster's parameters: as its user gave them, and as its rounds take them."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias

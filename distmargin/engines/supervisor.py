@@ -104,7 +104,7 @@ class _Fit:
                 logger.warning("%s Carrying on after round %d.", error, self._state.n_rounds)
 
     def _attempt(self) -> bool:
-        """Returns whether the fit is over, which it is not if a callback has only ended its tuning."""
+        """Returns whether the fit is over. It is not if a callback has only ended the tuning."""
         # After a stop, another attempt only lets the engine check the rows behind the model.
         program = _no_rounds if self._is_stopped else self._program()
         events = self._engine.attempt(functools.partial(with_remarks, program))

@@ -7,9 +7,9 @@ SHARED_DOCUMENTATION = """
         The most boosting rounds. Only MarginBoost takes "auto", here and for `learning_rate`,
         `max_features`, `subsample` and `validation_fraction`.
 
-        With "auto" a trial on held-out rows chooses the rounds, up to 1,000, and the fit then trains
-        on every row. With an `eval_set`, with `early_stopping=True` or from a million rows on, it
-        stops early instead. With `early_stopping=False`, or under 20 rows, "auto" is 200.
+        With "auto" a trial on held-out rows chooses the rounds, up to 1,000, and the fit then
+        trains on every row. With an `eval_set`, with `early_stopping=True` or from a million rows
+        on, it stops early instead. With `early_stopping=False`, or under 20 rows, "auto" is 200.
     learning_rate : float or "auto"
         The factor on every tree's values. MarginBoost overshoots above 0.5. "auto" is 0.15. Where a
         trial chooses the rounds, it is lowered as far as 0.05 to come nearest to 130 of them. It is
@@ -18,11 +18,11 @@ SHARED_DOCUMENTATION = """
         The most leaves of a tree, which grows best first. None allows 2**20, the limit.
 
         "auto" grows a pilot tree on four fifths of the rows. Its *full* size fits them, up to
-        16,384 leaves (fewer beyond 128 classes), and its *best* size best predicts the other
-        fifth. With m classes, GentleBoost takes full / 6 but at least 64, AdaBoost.ME and ML
-        full / 3 but at least m, and AdaBoost.MH full / 2m but at least 2. MarginBoost takes
-        best / 3, or twice that on wide dense data. Its floor is 8 leaves on very noisy data, and
-        on clean data half the square root of the rows, between 16 and 64.
+        16,384 leaves (fewer beyond 128 classes), and its *best* size best predicts the other fifth.
+        With m classes, GentleBoost takes full / 6 but at least 64, AdaBoost.ME and ML full / 3 but
+        at least m, and AdaBoost.MH full / 2m but at least 2. MarginBoost takes best / 3, or twice
+        that on wide dense data. Its floor is 8 leaves on very noisy data, and on clean data half
+        the square root of the rows, between 16 and 64.
     max_depth : int or None
         The most splits between the root and a leaf.
     min_leaf_weight : float or "auto"
@@ -49,13 +49,13 @@ SHARED_DOCUMENTATION = """
     max_features : float or "auto"
         The chance that a feature is drawn at a node. The others are tried if those cannot split it.
         "auto" is 0.4. As rows widen from 64 non-zero cells to 128, it draws columns for each tree
-        instead, favouring those that earlier trees used. That share is 3.5 over the square root of a
-        row's cells, and each node sees 0.9 of them. On such data a number is much slower.
+        instead, favouring those that earlier trees used. That share is 3.5 over the square root of
+        a row's cells, and each node sees 0.9 of them. On such data a number is much slower.
     subsample : float or "auto"
         The share of rows on which each tree grows. MarginBoost draws rows in proportion to their
         loss and weights them to undo the bias, so hard rows always shape the tree; its leaves'
-        values use all rows. The others draw uniformly. "auto" falls from 1 at 15,000 rows to 0.5
-        at 25,000.
+        values use all rows. The others draw uniformly. "auto" falls from 1 at 15,000 rows to 0.5 at
+        25,000.
     early_stopping : bool or "auto"
         Whether to stop when validation stops improving, and go back to its last improvement. With a
         number for `n_estimators`, "auto" does so with an `eval_set`, with a named `eval_metric`, or
@@ -74,8 +74,8 @@ SHARED_DOCUMENTATION = """
         low in either the error or the log loss is progress, and a trial follows the log loss.
 
         The names are "error", "log_loss" (of probabilities raised to at least 1e-15),
-        "balanced_error", "macro_f1", "auc" and "average_precision". The last two are means over
-        the classes that have validation rows, each against the rest; of two classes they judge the
+        "balanced_error", "macro_f1", "auc" and "average_precision". The last two are means over the
+        classes that have validation rows, each against the rest; of two classes they judge the
         second. Each worker then receives up to 20 bytes a round for each validation row. Rows count
         by their sample weight times their class weight.
 
@@ -83,8 +83,8 @@ SHARED_DOCUMENTATION = """
         depends on that row alone. The metric is their weighted mean. For a metric that is no mean,
         pass an object that returns several numbers for each row, and whose method `finish(means)`
         turns their means into the metric. Its attributes `name` and `greater_is_better` are
-        optional. Files keep only the name, so a loaded model needs `set_params` to fit again, and
-        a checkpoint cannot tell two metrics of one name apart.
+        optional. Files keep only the name, so a loaded model needs `set_params` to fit again, and a
+        checkpoint cannot tell two metrics of one name apart.
 
         A fit keeps a named or own metric's best round, the first of equals, even if it runs to
         `n_estimators`. With `early_stopping=False` and an `eval_set`, the metric is only recorded.
@@ -93,17 +93,17 @@ SHARED_DOCUMENTATION = """
     categorical_features : list of names, positions or booleans, or None
         Columns to treat as categories, beside the string and category columns.
     text_features : "auto", False, or list of names or positions
-        The string columns to read as words. "auto" proposes those whose values mostly differ, or are
-        many and have several words.
+        The string columns to read as words. "auto" proposes those whose values mostly differ, or
+        are many and have several words.
     derived_features : "auto", False, int or list of tuples
         Columns that the model computes from its input. With "auto", MarginBoost keeps those that
         its trials show to help. The other boosters run no trials, and take words, calendars and the
         statistics of columns with 255 categories or more. False adds none, and a number is the most
         that one family may add.
 
-        A list gives them exactly, each as a kind and its columns, such as `("difference", "a", "b")`.
-        The kinds are "sum", "difference", "statistics" and "count" (of one column or two), "words",
-        "word scores", "time of day", "weekday", "month", "day of month" and "minute".
+        A list gives them exactly, each as a kind and its columns, such as `("difference", "a",
+        "b")`. The kinds are "sum", "difference", "statistics" and "count" (of one column or two),
+        "words", "word scores", "time of day", "weekday", "month", "day of month" and "minute".
     ignored_features : "auto", None, or list of names or positions
         Columns that no tree splits on, though derived ones may use them. "auto" takes a frame's
         columns of whole numbers that all differ, if they are named as ids. MarginBoost also takes
@@ -126,9 +126,9 @@ SHARED_DOCUMENTATION = """
         seconds.
     callbacks : list of callables or None
         Called on the driver after each round with a frozen record of `round`, `metrics` and
-        `seconds`. One that returns true ends the fit at that round. If one has a method
-        `on_trial`, that gets each row of `trials_` as it is decided. Returning true there skips the
-        remaining candidates.
+        `seconds`. One that returns true ends the fit at that round. If one has a method `on_trial`,
+        that gets each row of `trials_` as it is decided. Returning true there skips the remaining
+        candidates.
     checkpoint : path, fsspec URL or None
         A file that keeps the fit's progress. The same call resumes from it, and `seconds` then
         includes the earlier run's. Other data or parameters are refused.
@@ -164,7 +164,8 @@ SHARED_DOCUMENTATION = """
     trials_ : DataFrame
         Each `choice` that the tuner weighed, whether it `is_kept`, and the `reason`.
     derived_features_ : list of str
-        The derived columns, such as "a - b" or "weekday(when)". Unnamed columns are x0, x1 and so on.
+        The derived columns, such as "a - b" or "weekday(when)". Unnamed columns are x0, x1 and so
+        on.
     text_features_ : list of str
         The columns that are read as words.
     feature_importances_ : array of shape (p,)

@@ -58,7 +58,9 @@ class Calendar(Derived):
     def propose(evidence: Evidence) -> list[list[Proposal]]:
         """The week repeats in any data. The year may be a trend instead, so it is tried apart."""
         recipes = Calendar.presume(evidence)
-        weekly = [(each,) for each in recipes if each.kind in ("time of day", "weekday")]
+        weekly: list[Proposal] = [
+            (each,) for each in recipes if each.kind in ("time of day", "weekday")
+        ]
         return [weekly, [(each,) for each in recipes if (each,) not in weekly]]
 
     @staticmethod
@@ -121,7 +123,8 @@ def _offsets(zone: str) -> tuple[Array, Array]:
         wall = moments.tz_convert(zone).tz_localize(None).as_unit("s").asi8
         return np.asarray(wall.reshape(seconds.shape) - seconds)
 
-    days = np.arange(*np.array(_YEARS, "M8[s]").astype(np.int64), DAY)
+    first, last = np.array(_YEARS, "M8[s]").astype(np.int64).tolist()
+    days = np.arange(first, last, DAY)
     daily = at(days)
     (changed,) = np.diff(daily).nonzero()
     quarters = days[changed, None] + np.arange(_QUARTER, DAY + 1, _QUARTER)

@@ -138,7 +138,7 @@ class DerivedColumns:
         """Each recipe is its kind in ASCII, and its sources, of which the second may be -1."""
         recipes = [each.recipe for each in self.parts]
         sources = [(*each.sources, -1)[:2] for each in recipes]
-        arrays = {
+        arrays: dict[str, Array] = {
             "derived_kinds": np.frombuffer(",".join(e.kind for e in recipes).encode(), np.uint8),
             "derived_sources": np.array(sources, np.int32).reshape(-1, 2),
         }

@@ -41,7 +41,7 @@ class Evidence(NamedTuple):
     n_edges: Array  # (inputs,)
     is_free: Array  # (inputs,): neither left out nor under a monotonic constraint
     codes: frozenset[int]  # numeric columns that may be ids: many whole numbers, which repeat
-    n_rows: float
+    n_independent: float  # rows, or groups
     text_features: frozenset[int] | None  # the user's choice, if there is one
 
 
@@ -111,7 +111,7 @@ class Derived(ABC):
         """The same bits for one new row, in microseconds."""
 
     def direct_effect(self) -> tuple[float, float]:
-        """The factor with which its columns, one for each score, add to the scores; and its gain."""
+        """The factor with which its columns add to the scores, one to each; and its gain."""
         return 0.0, 0.0
 
     def relearnt(self) -> Recipe:

@@ -39,6 +39,7 @@ MISSING = -np.inf  # stands for NaN in a category, so that it equals itself
 
 _SAMPLED_ROWS = 2**17  # whose categories get statistics; those of the others are rare
 _FEWEST_CATEGORIES = 10  # splits on sets serve fewer well
+_FEWEST_CROSSED = 100  # pairs of categories; a tree finds fewer by itself
 _MOST_CROSSED = 5  # columns
 _CODE_LEVELS = 16
 _PRIOR_ROWS = (0.25, 1, 4, 16, 64, 256)  # the strengths of shrinking that are tried
@@ -61,11 +62,17 @@ class Statistics(Derived):
         sizes |= dict.fromkeys(schema.texts | evidence.codes, _SAMPLED_ROWS)
         known = sorted(each for each in sizes if evidence.is_free[each])
         crossed = sorted(sorted(known, key=lambda each: -evidence.gains[each])[:_MOST_CROSSED])
-        singles = [(each,) for each in known if sizes[each] >= _FEWEST_CATEGORIES]
-        crosses = [(a, b) for a, b in itertools.combinations(crossed, 2) if {a, b} - evidence.codes]
+        large = [(each,) for each in known if sizes[each] >= MAX_BINS]
+        small = [(each,) for each in known if _FEWEST_CATEGORIES <= sizes[each] < MAX_BINS]
+        crosses = [
+            (a, b)
+            for a, b in itertools.combinations(crossed, 2)
+            if sizes[a] * sizes[b] >= _FEWEST_CROSSED
+        ]
         return [
-            [(Recipe("statistics", each), Recipe("count", each)) for each in singles],
-            [(Recipe("statistics", each),) for each in crosses],
+            [(Recipe("statistics", each),) for each in large],
+            [(Recipe("statistics", each),) for each in small + crosses]
+            + [(Recipe("count", each),) for each in large],
         ]
 
     @staticmethod
@@ -194,7 +201,7 @@ def _class_codes(n_classes: int) -> Array:
 
 
 def _out_of_fold(sums: Array, n_rows: float) -> Array:
-    """The `sums` (folds, categories + 1, k) without each fold and then with all, in mean weights."""
+    """The `sums` (folds, categories + 1, k) without each fold, then whole, in mean weights."""
     whole = sums.sum(axis=0)
     rest = np.concatenate([whole - sums, whole[None]]) / (whole[:, -1].sum() / n_rows)
     rest[:, -1] = 0  # a category without statistics is like one that no other fold has

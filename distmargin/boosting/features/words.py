@@ -36,7 +36,7 @@ _MOST_ROWS, _MOST_BYTES, _MOST_MARGINS = (
     2**24,
     2**24,
 )  # of the sample that the SVMs learn from
-_ROWS_PER_TEXT = 10  # with more, and few texts, splits on sets tell them apart
+_ROWS_PER_TEXT = 10  # with more, each text's own statistics say more than its words
 _MAX_SLOPE = 20.0
 _EDGES = np.linspace(-1, 1, 31)  # a class's rows are too few for quantiles to part its margins
 
@@ -133,29 +133,26 @@ class Words(Derived):
         return self.slope, self.gain
 
 
-def _text_features(evidence: Evidence) -> list[int]:
+def likely_words(schema: Schema, n_independent: float) -> frozenset[int]:
     """Free text, and categories of several words that are too many to learn one by one."""
-    if evidence.text_features is not None:
-        return sorted(evidence.text_features)
-    schema, fewest = evidence.schema, min(MAX_BINS, evidence.n_rows / _ROWS_PER_TEXT)
 
     def has_phrases(values: Array) -> bool:
         some = values[:: len(values) // MAX_BINS + 1].tolist()
         # A script without spaces shows no boundary between its words.
         return 4 * sum(" " in each.strip() or not each.isascii() for each in some) > len(some)
 
-    phrases = {
-        feature
-        for feature, values in schema.categories.items()
-        if values.dtype == object
-        and len(values) >= max(fewest, 2 * N_FOLDS)
-        and has_phrases(values)
+    fewest = max(n_independent / _ROWS_PER_TEXT, 2 * N_FOLDS)
+    listed = {f: schema.categories[f] for f in schema.string_features if f not in schema.texts}
+    return schema.texts | {
+        f for f, each in listed.items() if len(each) >= fewest and has_phrases(each)
     }
-    return [
-        each
-        for each in sorted(schema.texts | phrases)
-        if evidence.is_free[each] and each in schema.string_features
-    ]
+
+
+def _text_features(evidence: Evidence) -> list[int]:
+    if evidence.text_features is not None:
+        return sorted(evidence.text_features)
+    found = likely_words(evidence.schema, evidence.n_independent)
+    return [each for each in sorted(found) if evidence.is_free[each]]
 
 
 def _sample(feature: int, rows: TrainingRows) -> _Texts:

@@ -70,7 +70,7 @@ def refitted(features: Features, lineage: Lineage, raw: RawRows) -> Features:
 
 
 def extended(features: Features, plan: Plan, trees: Sequence[Tree], raw: RawRows) -> Features:
-    """With bins for the new rows, and what they teach as further columns. Every rank must call this."""
+    """With bins and further derived columns for the new rows. Every rank must call this."""
     old, n_inputs = features.derived.parts, raw.schema.n_features
     fresh = raw.input_bins(plan.max_bins)
     bins = merge_bins(features.bins, fresh.then(*raw.derived_bins(old, plan.max_bins)), trees)

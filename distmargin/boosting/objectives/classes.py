@@ -45,7 +45,7 @@ class Classes(Objective):
             return np.zeros(self.n_scores)
         m, totals = self.n_scores, rows.class_totals()
         logs = [math.log(each + _LEAST_SHARE / m) for each in (totals / totals.sum()).tolist()]
-        return np.rint((np.array(logs) - math.fsum(logs) / m) * 2**12) / 2**12
+        return np.asarray(np.rint((np.array(logs) - math.fsum(logs) / m) * 2**12) / 2**12)
 
     def derivatives(
         self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None

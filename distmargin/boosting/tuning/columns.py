@@ -20,6 +20,7 @@ from distmargin.trees.growing.categories import FREE_CATEGORIES
 _MOST_PROPOSALS = 12  # of one list, that get a trial
 _MOST_MISSES = 2  # in a row, after which the rest of a list is not tried one by one
 _LOW_CATEGORY_PENALTY = 1 / 16
+_ROWS_PER_CODE = 16  # that share a typical row's, for its statistics to mean much
 _MOST_PROFILED = 64  # columns that may be ids
 _NAMED_ID = re.compile(r"(^|[\W_])(id|ID|Id|index|key)$|[a-z](Id|ID)$|^Unnamed: 0$")
 
@@ -187,7 +188,7 @@ def _evidence(raw: RawRows, bins: Bins, left_out: frozenset[int], gains: Array |
         np.diff(bins.starts)[: schema.n_features],
         is_free,
         frozenset() if gains is None else _codes(raw, is_free),
-        raw.size.n_rows,
+        raw.folds.n_independent,
         texts,
     )
 
@@ -202,7 +203,12 @@ def _codes(raw: RawRows, is_free: Array) -> frozenset[int]:
     for feature, cells in zip(
         features, raw.observations.profile(features).T if len(features) else (), strict=True
     ):
-        values = np.unique(cells[~np.isnan(cells)])
-        if MAX_BINS < len(values) < len(cells) and (values == np.rint(values)).all():
+        values, counts = np.unique(cells[~np.isnan(cells)], return_counts=True)
+        n_alike = raw.size.n_rows * (counts @ (counts - 1)) / len(cells) ** 2
+        if (
+            len(values) > MAX_BINS
+            and n_alike >= _ROWS_PER_CODE
+            and (values == np.rint(values)).all()
+        ):
             found.add(int(feature))
     return frozenset(found)

@@ -73,7 +73,7 @@ class Races:
         self._first = _Heat(min(first / n_rows, 1), _FIRST_ROUNDS)
         self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS)
         self._samples: dict[float, _Sample | None] = {}
-        self._leaves: dict[float, int] = {}
+        self._first_leaves = 0
         self._inputs: dict[int, tuple[Bins, Groups]] = {}
         self._fitted: dict[Recipe, Derived] = {}
         self._bins: dict[tuple[Recipe, int], Bins] = {}
@@ -83,7 +83,7 @@ class Races:
 
     def compare(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
         # A gain that the final would find clear has about this many standard errors in the first.
-        promising = _CLEAR * math.sqrt(self._first.share / self._final.share) / 2
+        promising = _CLEAR * math.sqrt(self._first.share / self._final.share)
         for heat in (self._first, self._final):
             old = yield from self._outcome(incumbent, heat)
             new = yield from self._outcome(candidate, heat)
@@ -155,7 +155,7 @@ class Races:
         plan = replace(
             self._plan,
             learning_rate=_RATE * raw.objective.rate_unit,
-            max_leaves=self._tree_size(heat.share, sample),
+            max_leaves=self._tree_size(heat.share),
             category_penalty=candidate.category_penalty,
             subsample=1.0,
         )
@@ -171,16 +171,17 @@ class Races:
             lowest, best = loss, trial.held_out.losses.copy()
         return Outcome(*trial.held_out.by_block(best, blocks), trial.gains)
 
-    def _tree_size(self, share: float, sample: _Sample) -> int:
+    def _tree_size(self, share: float) -> int:
         """One for all candidates, which suits the input's own columns."""
-        if share not in self._leaves:
-            raw, plain = self._raw, Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
-            rows = raw.binned(
-                self.features(plain), self.inputs(plain.max_bins)[1], plain.ignored, sample.rows
+        raw, first = self._raw, self._first.share
+        if not self._first_leaves and (sample := self._sample(first)):
+            plain = Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
+            groups = self.inputs(plain.max_bins)[1]
+            rows = raw.binned(self.features(plain), groups, plain.ignored, sample.rows)
+            self._first_leaves, _ = tree_size(
+                raw, rows, sample.is_held_out, raw.size.n_rows * first
             )
-            leaves = tree_size(raw, rows, sample.is_held_out, raw.size.n_rows * share)[0]
-            self._leaves[share] = min(leaves, self._plan.max_leaves)
-        return self._leaves[share]
+        return min(round(self._first_leaves * math.sqrt(share / first)), self._plan.max_leaves)
 
 
 def _paired_gain(old: Outcome, new: Outcome) -> tuple[float, float]:

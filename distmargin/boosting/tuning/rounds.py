@@ -55,7 +55,7 @@ class _Result(NamedTuple):
 def try_rounds(
     raw: RawRows, plan: Plan, dataset: Dataset, inherited: Inherited, log: Log
 ) -> Tuning[Plan]:
-    """The plan with its curve, and its rounds and rate if those are "auto". Every rank must call this."""
+    """The plan with its curve, and any "auto" rounds and rate. Every rank must call this."""
     params, unit, n_independent = raw.params, raw.objective.rate_unit, raw.folds.n_independent
     fraction = automatic.validation_fraction(params, n_independent, is_trial=True)
     n_splits = min(max(round(_ENOUGH_HELD_OUT / fraction / n_independent), 1), N_FOLDS)

@@ -8,6 +8,7 @@ Every rank must call each.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -31,12 +32,10 @@ def with_parameters(plan: Plan | None, raw: RawRows) -> Plan:
     plan = plan or Plan(
         automatic.USUAL_RATE * objective.rate_unit, max_bins=automatic.first_bins(raw.size)
     )
-    leaves = {None: MAX_LEAVES, "n_classes": objective.n_scores}.get(
-        params.max_leaf_nodes, params.max_leaf_nodes
-    )  # type: ignore[arg-type]
-    given = {
+    named_sizes: dict[Any, int] = {None: MAX_LEAVES, "n_classes": objective.n_scores}
+    given: dict[str, Any] = {
         "learning_rate": params.learning_rate,
-        "max_leaves": leaves,
+        "max_leaves": named_sizes.get(params.max_leaf_nodes, params.max_leaf_nodes),
         "max_bins": params.max_bins,
         "category_penalty": params.category_penalty,
     }
@@ -46,7 +45,7 @@ def with_parameters(plan: Plan | None, raw: RawRows) -> Plan:
     can_calibrate = params.early_stopping is not False and raw.size.n_rows >= automatic.FEWEST_ROWS
     return replace(
         plan,
-        **{name: value for name, value in given.items() if value != "auto"},  # type: ignore[arg-type]
+        **{name: value for name, value in given.items() if value != "auto"},
         ignored=ignored | raw.schema.texts,
         subsample=automatic.subsample(params, raw.size),
         is_calibrated=can_calibrate if params.score_scale == "auto" else raw.algorithm.is_tuned,

@@ -193,7 +193,7 @@ def _auc(rows: RowSet, probabilities: Array) -> float:
     if len(classes) < 2:
         return math.nan
     if rows.n_classes == 2:  # both curves have one area, so only the lighter class need travel
-        classes = totals.argmin(keepdims=True)
+        classes = np.array([totals.argmin()])
     shares = np.zeros(len(scores))
     for c, (own, weights) in zip(classes.tolist(), _own_scores(rows, scores, classes), strict=True):
         below = np.append(0, np.cumsum(weights))

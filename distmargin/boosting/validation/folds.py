@@ -33,21 +33,22 @@ class Folds:
         self.is_needed = observations.is_needed  # by training, so that no split holds it out
         self.split: Split = "rows"
         self.n_independent, keys = observations.count, observations.keys
-        if shard.groups is not None:
-            self.split, keys = "groups", shard.groups
+        groups, times = (self._if_varied(each) for each in (shard.groups, shard.times))
+        if groups is not None:
+            self.split, keys = "groups", groups
             count, cutoff = smallest_distinct(keys, _SAMPLED_KEYS, collective)
             self.n_independent = count if count < _SAMPLED_KEYS else count * 2**64 / int(cutoff)
             self.is_needed = np.zeros(len(keys), np.bool_)
         keys = mix_each(keys, seed_for(seed, "folds"))
         positions = (keys >> np.uint64(11)) / 2.0**53
-        if shard.times is None:
+        if times is None:
             self._stratify(observations, keys, positions)
-        elif shard.groups is None:
+        elif groups is None:
             self.split, self.is_needed = "times", np.zeros(len(keys), np.bool_)
-            positions = self._time_ranks(observations.hashes, shard.times)[0]
+            positions = self._time_ranks(observations.hashes, times)[0]
         else:  # the groups that began last are held out, and chance orders those that tie
             self.split = "groups and times"
-            begun = tally(keys, shard.times, collective, np.minimum)[0]
+            begun = tally(keys, times, collective, np.minimum)[0]
             before, through = self._time_ranks(keys, begun)
             positions = before + positions * (through - before)
         if observations.pieces is not None and self.split == "rows":
@@ -58,7 +59,7 @@ class Folds:
     @property
     def numbers(self) -> Array:
         """Each row's fold, uint8."""
-        return (self._positions // (_POSITIONS // N_FOLDS)).astype(np.uint8)
+        return np.asarray(self._positions // (_POSITIONS // N_FOLDS), np.uint8)
 
     def keep_in_training(self, rows: Array) -> None:
         self.is_needed = self.is_needed | rows
@@ -80,12 +81,25 @@ class Folds:
                 masks.append(held)
         return masks
 
+    def _if_varied(self, values: Array | None) -> Array | None:
+        """A single group or time cannot be split, so the rows are."""
+        if values is None:
+            return None
+        return (
+            values
+            if smallest_distinct(values.view(np.uint64), 2, self._collective)[0] > 1
+            else None
+        )
+
     def _stratify(self, observations: Observations, keys: Array, positions: Array) -> None:
-        """Space the keys of each rare class evenly. A key goes with the rarest class that has it."""
+        """Space each rare class's keys evenly. A key goes with the rarest class that has it."""
         shard = observations.shard
-        sizes = np.bincount(shard.labels, minlength=len(shard.schema.classes))
-        sizes = self._collective.allreduce(sizes) * (self.n_independent / shard.total_rows)
-        rows = np.flatnonzero((sizes <= _RARE)[shard.labels])
+        n_rows = self._collective.allreduce(
+            np.bincount(shard.labels, minlength=observations.n_strata)
+        )
+        rows = np.flatnonzero(
+            (n_rows * (self.n_independent / shard.total_rows) <= _RARE)[shard.labels]
+        )
         pairs = mix_each(keys[rows], shard.labels[rows])
         _, rare, labels = gather_distinct(self._collective, pairs, keys[rows], shard.labels[rows])
         if not len(rare):

@@ -8,8 +8,9 @@ repeat them. There equal rows are separate observations, and so are the units of
 no row is repeated.
 """
 
+import math
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -125,7 +126,7 @@ class Observations:
         return bool(has_counts and not has_fractions)
 
     def _allows_few_rows(self) -> bool:
-        """The possible rows are the product of the columns' perplexities, where none is a measure."""
+        """The possible rows are the product of the columns' perplexities, if all are codes."""
         schema, entropy = self.shard.schema, 0.0
         if schema.n_features > _MOST_PROFILED_COLUMNS:
             return False
@@ -135,7 +136,7 @@ class Observations:
             most = _MOST_FRACTIONS if has_fractions else _MOST_WHOLE_NUMBERS
             if feature in schema.texts or (feature not in schema.categories and len(values) > most):
                 return False
-            entropy -= counts @ np.log(counts / len(cells)) / len(cells)
+            entropy -= math.fsum(counts * np.log(counts / len(cells))) / len(cells)
         return bool(entropy <= np.log(_POSSIBLE_PER_KNOWN * self.n_distinct))
 
     def _separate(self, has_counts: bool) -> None:
@@ -163,7 +164,7 @@ class Observations:
         # The larger pieces begin at a random one, so that no fold gets them all.
         turn = (self.hashes[rows] % np.uint64(PIECES)).astype(np.int64)
         self.pieces = np.where(n_pieces[rows] == PIECES, (numbers + turn) % PIECES, -1)
-        per_row = {
+        per_row: dict[str, Any] = {
             name: values[rows]
             for name, values in vars(shard).items()
             if isinstance(values, np.ndarray)
