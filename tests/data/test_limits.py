@@ -64,7 +64,10 @@ def assert_refused(model, data, message):
     ids=["rows", "classes", "features", "categories"],
 )
 def test_limits_of_every_estimator(estimator, data, message):
-    assert_refused(estimator(), data, message)
+    model = estimator()
+    if "text_features" in model.get_params():  # or it would read the many categories as words
+        model.set_params(text_features=False)
+    assert_refused(model, data, message)
 
 
 @pytest.mark.parametrize(

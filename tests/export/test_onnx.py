@@ -114,7 +114,8 @@ def test_boosters_with_missing_values_and_categories(booster):
 @pytest.mark.parametrize("columns", [slice(None), ["a", "c"], ["town", "wet"]])
 def test_linear_models(columns):
     X, y = rich_frame(300, seed=0)
-    model = LinearMultiSVC(standardize=True, tol=0.1).fit(X.fillna({"b": 0}).loc[:, columns], y)
+    model = LinearMultiSVC(standardize=True, tol=0.1, text_features=False)
+    model.fit(X.fillna({"b": 0}).loc[:, columns], y)
     new = with_new_categories(rich_frame(300, seed=1)[0]).fillna({"b": 0})
     assert len(set(assert_agrees(model, new.loc[:, columns]))) > 1
 

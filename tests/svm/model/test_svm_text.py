@@ -90,6 +90,12 @@ def test_texts_that_share_nothing_are_refused():
         LinearMultiSVC().fit(frame, np.arange(60) % 2)
 
 
+def test_a_column_with_too_many_values_to_list_must_be_text():
+    frame = pd.DataFrame({"code": np.arange(100_001).astype(str)})
+    with pytest.raises(ValueError, match=r"over 100,000 categories.*text_features"):
+        LinearMultiSVC(categorical_features=["code"]).fit(frame, np.arange(100_001) % 2)
+
+
 def test_ranks_agree_on_the_commonest_terms(monkeypatch):
     monkeypatch.setattr(texts, "MAX_TERMS", 200)
     alone = exact(standardize=True).fit(FRAME, "label")
