@@ -52,6 +52,8 @@ class Signature:
     def feature(self, feature: int, position: int = 0, name: str = "") -> Column:
         if self.schema.times.get(feature) == "date":
             return Column(position, name, "date", np.empty(0))
+        if feature in self.schema.texts or feature in self.schema.worded:
+            return Column(position, name, "text")
         if (known := self.schema.categories.get(feature)) is not None:
             return Column(position, name, _kind_of(known), known)
         return Column(position, name, "number", np.empty(0), not self.allows_missing)
