@@ -125,8 +125,14 @@ def adaboost_mh(X, y, weight, m, max_leaves, rate=1.0):
         yield centred(F)
 
 
+def log_shares(y, weight, m):
+    """Smoothed and centred, in steps of 2**-12."""
+    logs = np.log(np.bincount(y, weight, m) / weight.sum() + 0.01 / m)
+    return np.rint((logs - logs.mean()) * 2**12) / 2**12
+
+
 def marginboost(X, y, weight, m, max_leaves, rate, l2, loss):
-    f, own = np.zeros((len(y), m)), np.eye(m, dtype=bool)[y]
+    f, own = np.tile(log_shares(y, weight, m), (len(y), 1)), np.eye(m, dtype=bool)[y]
     while True:
         leads = f - f[own][:, None]
         if loss == "multinomial":

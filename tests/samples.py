@@ -6,6 +6,7 @@ import pandas as pd
 import distmargin
 from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.dataset import Dataset, RawRows
+from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.data.part import Part, RankData
 from distmargin.data.shard import load_shard
 from distmargin.engines.choice import InProcessRanks
@@ -18,6 +19,9 @@ BOOSTERS = [
     distmargin.AdaBoostMHClassifier,
     distmargin.MarginBoostClassifier,
 ]
+
+# For tests that are not about tuning. With a number for `n_estimators`, MarginBoost runs no trial.
+NO_TRIALS = {"derived_features": False, "max_bins": 63, "category_penalty": 1.0, "score_scale": 1.0}
 
 
 def numbers(n_rows=300, n_classes=3, seed=0, noise=0.7):
@@ -80,8 +84,9 @@ def binned_rows(data, collective, threads, **options):
     """One rank's rows as a booster of these parameters bins them."""
     params = distmargin.MarginBoostClassifier(**{"max_bins": 255, **options})._params()
     raw = RawRows(data, MarginBoost, params, None, collective, threads)
-    features = raw.find_features(lanes=4)
-    return Dataset(features.bins, raw.n_classes, raw.binned(features))
+    bins = raw.input_bins(params.max_bins)
+    features = Features(DerivedColumns(()), bins)
+    return Dataset(bins, raw.binned(features, raw.groups(bins), frozenset()))
 
 
 def shard_on_ranks(frame, n_ranks, **options):
