@@ -59,7 +59,6 @@ def all_exercises() -> Iterator[Exercise]:
         yield partial(_boost_in_other_ways, trees)
         if has_xgboost():
             yield partial(_boost_with_xgboost, trees)
-    yield partial(_boost_an_earlier_model, 12)
     yield from (partial(_vary_the_input, name) for name in (*_BOOSTERS[:2], *_MACHINES))
     yield _read_text
     yield from _typical_fits()
@@ -113,18 +112,6 @@ def _boost_in_other_ways(n_classes: int) -> None:
     if n_classes == 2:
         for sign in 1, -1:  # one of them suits the first split
             _fit(name, X, y, **_SHORT, monotonic_cst=[sign] * X.shape[1])
-
-
-def _boost_an_earlier_model(n_classes: int) -> None:
-    """A model of the first method goes on with a lane for each class."""
-    few, many = samples.numbers(n_classes), samples.numbers(n_classes, MANY_ROWS)
-    ways: list[tuple[str, Any]] = [(loss, few) for loss in RELATIVE_LOSSES]
-    ways += [("exponential", many), ("exponential", (samples.on_ranks(*many), "label"))]
-    for (loss, data), subsample in itertools.product(ways, (1.0, 0.9)):
-        settings = {**_SHORT, "loss": loss, "subsample": subsample, "n_jobs": 2}
-        model = _fit("MarginBoostClassifier", *data, **settings, max_leaf_nodes=30)
-        model._method_version = 1
-        model.set_params(warm_start=True, n_estimators=3).fit(*data)
 
 
 def _boost_with_xgboost(n_classes: int) -> None:

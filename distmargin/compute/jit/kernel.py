@@ -31,5 +31,5 @@ def inline(function: F) -> F:
 
 
 def _compiled(dispatcher: Any, function: F, **options: bool) -> F:
-    options = {"nopython": True, **_OPTIONS, **options}
-    return cast(F, dispatcher(function, targetoptions=options, pipeline_class=Pipeline))
+    chosen = {"nopython": True, **_OPTIONS, **options}
+    return cast(F, dispatcher(function, targetoptions=chosen, pipeline_class=Pipeline))
