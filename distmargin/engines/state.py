@@ -6,6 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 from distmargin._types import Array
 from distmargin.data.fingerprint import Fingerprint
+from distmargin.data.schema import Schema
 from distmargin.engines.base import Program
 from distmargin.model_file import ModelFile
 
@@ -43,6 +44,9 @@ class FitState(Protocol):
 
     @property
     def n_rounds(self) -> int: ...
+
+    def schema(self) -> Schema:
+        """Once a round has finished."""
 
     def program(self) -> Program:
         """The program that carries on from this state."""

@@ -26,6 +26,7 @@ from distmargin.engines.choice import engine_for, label_names
 from distmargin.engines.progress import ProgressDisplay
 from distmargin.engines.state import FitState, Progress
 from distmargin.engines.supervisor import Callback, supervise
+from distmargin.estimators.costs import cost_matrix, costs_from_json, costs_to_json
 from distmargin.estimators.predictor import Predictor
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import Loss
@@ -33,6 +34,7 @@ from distmargin.losses.saving import loss_from_json, loss_to_json
 
 # These belong to one run, and a checkpoint's URL may hold a password.
 _UNSAVED = ("callbacks", "checkpoint")
+_NOT_IN_TRAINING = ("n_jobs", "verbose", "costs")
 _MODEL_FILE = "model_file"
 _TRAINING_FILE = "training_file"  # the command's annotation
 _OWN_KEYS = {
@@ -86,6 +88,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A model file's header and arrays."""
         check_is_fitted(self)
+        self._check_costs(self._schema)
         fitted, arrays = self._export()
         header = {
             **self._annotations,
@@ -140,6 +143,8 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         engine = engine_for(training, evaluation, self.n_jobs, self._streams)
         with ProgressDisplay(type(self).__name__, max_rounds, self.verbose) as display:
             callbacks: list[Callback] = [display, *(self.callbacks or ())]
+            if self.costs is not None:  # the classes are known from the first round on
+                callbacks.append(lambda _: self._check_costs(state.schema()))
             rounds, stopped = supervise(
                 engine, state, callbacks, started, self._checkpoint(), display.note
             )
@@ -151,11 +156,15 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         rows = [{"round": each.round, **each.metrics, "seconds": each.seconds} for each in rounds]
         return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"]), stopped
 
+    def _check_costs(self, schema: Schema) -> None:
+        if self.costs is not None:
+            cost_matrix(self.costs, schema.classes)
+
     def _checkpoint(self) -> Checkpoint | None:
         if self.checkpoint is None:
             return None
-        parameters = parameters_to_json(self.get_params())
-        del parameters["n_jobs"], parameters["verbose"]
+        shaping = {k: v for k, v in self.get_params().items() if k not in _NOT_IN_TRAINING}
+        parameters = parameters_to_json(shaping)
         start = None
         if self.warm_start and self.__sklearn_is_fitted__() and len(self.history_):
             metrics = self.history_.iloc[-1].dropna().to_dict()
@@ -164,6 +173,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         return Checkpoint(self.checkpoint, type(self).__name__, parameters, start)
 
     def _adopt(self, schema: Schema, history: pd.DataFrame) -> None:
+        self._check_costs(schema)
         self._schema = schema
         self.history_ = history
         self.classes_ = schema.classes
@@ -262,6 +272,8 @@ def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
         saved["class_weight"] = _plain(list(saved["class_weight"].items()))
     if isinstance(saved.get("monotonic_cst"), dict):  # columns are matched by their names as text
         saved["monotonic_cst"] = {str(name): sign for name, sign in saved["monotonic_cst"].items()}
+    if saved.get("costs") is not None:
+        saved["costs"] = _plain(costs_to_json(parameters["costs"]))
     if callable(saved.get("eval_metric")):
         saved["eval_metric"] = {"own": own_name(saved["eval_metric"])}
     return saved
@@ -274,6 +286,8 @@ def parameters_from_json(saved: Mapping[str, Any]) -> dict[str, Any]:
         parameters["class_weight"] = dict(parameters["class_weight"])
     if isinstance(parameters.get("loss"), dict):
         parameters["loss"] = loss_from_json(parameters["loss"])
+    if "costs" in parameters:
+        parameters["costs"] = costs_from_json(parameters["costs"])
     if isinstance(parameters.get("eval_metric"), dict):
         parameters["eval_metric"] = AbsentMetric(str(parameters["eval_metric"]["own"]))
     return parameters

@@ -41,7 +41,8 @@ from distmargin.estimators.base import (
     continued_history,
     evaluation_part,
 )
-from distmargin.estimators.predictor import Labels, Scorer
+from distmargin.estimators.costs import COSTS
+from distmargin.estimators.predictor import Scorer
 from distmargin.estimators.sklearn_internals import Interval, Options, StrOptions
 from distmargin.model_file import ModelFile, PathLike, require
 from distmargin.trees.binning.edges import MAX_BINS
@@ -85,6 +86,7 @@ class BoostedTrees(BaseClassifier):
     derived_features: Any = "auto"
     ignored_features: Any = "auto"
     class_weight: Any = None
+    costs: Any = None
     warm_start: bool = False
     random_state: int | None = 0
     n_jobs: int | None = None
@@ -122,6 +124,7 @@ class BoostedTrees(BaseClassifier):
         "early_stopping": ["boolean", AUTO],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
+        "costs": COSTS,
         "eval_metric": [StrOptions({"auto", *METRICS}), callable],
     }
 
@@ -239,10 +242,14 @@ class BoostedTrees(BaseClassifier):
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """Yield what `predict` would give after each round."""
         check_is_fitted(self)
-        labels = Labels(self.classes_)
+        labels = self._labels()
         if is_lazy(X):
             for n_rounds in range(1, self.n_estimators_ + 1):
-                yield self._predict(X, labels, "prediction", self._model.first(n_rounds))
+                yield self._predict(
+                    X, labels, "prediction", self._deciding(self._model.first(n_rounds))
+                )
+        elif self.costs is not None:
+            yield from map(labels, self.staged_predict_proba(X))
         else:
             table = self._schema.table(self._schema.align(X, type(self).__name__))
             with self._local_threads() as threads:
@@ -317,6 +324,13 @@ class BoostedTrees(BaseClassifier):
     @property
     def _scorer(self) -> Scorer:
         return self._model
+
+    @property
+    def _label_scorer(self) -> Scorer:
+        return self._deciding(self._model)
+
+    def _deciding(self, model: BoostedModel) -> Scorer:
+        return model if self.costs is None else _Probabilities(model)
 
     def _params(self) -> BoostingParams:
         given = {

@@ -110,6 +110,10 @@ SHARED_DOCUMENTATION = """
         any other such column, and with `times` any date, unless a trial shows that it helps.
     class_weight : dict, "balanced" or None
         Factors on the sample weights of each class. "balanced" gives every class the same total.
+    costs : array or frame of shape (m, m), or None
+        `costs[true, predicted]`, in the order of `classes_` or matched by a frame's labels.
+        `predict` then gives the class of least expected cost. Training and probabilities do not
+        depend on it, so `set_params` can change it on a fitted model.
     warm_start : bool
         Whether `fit` adds rounds to the fitted model, until it has `n_estimators` in all. It keeps
         the classes and the plan. Early stopping never removes the rounds that it began with.

@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.estimators.certified import CertifiedClassifier, HingeClassifier
+from distmargin.estimators.costs import COSTS
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES, Loss, get_loss
 from distmargin.losses.checking import check_loss
@@ -227,6 +228,8 @@ class KernelMarginClassifier(_KernelClassifier):
         out for "rbf", whose scores fade between the rows, so that the b_c would decide there.
     random_state : int or None, default=0
         Seeds the choice of landmarks.
+    costs : array or frame of shape (m, m), optional
+        `costs[true, predicted]` for `predict`, as in `MarginBoostClassifier`.
     categorical_features, class_weight, warm_start
         As in `LinearMultiSVC`, and so are `n_jobs`, `verbose`, `callbacks` and `checkpoint`.
     """
@@ -236,10 +239,12 @@ class KernelMarginClassifier(_KernelClassifier):
     gamma: float | str = "narrow"
     tol: float = 1e-4
     fit_intercept: bool | str = "auto"
+    costs: Any = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **_KernelClassifier._parameter_constraints,
         "loss": [StrOptions(set(LOSS_NAMES)), Loss],
+        "costs": COSTS,
         "alpha": [Interval(Real, 0, None, closed="neither")],
         "fit_intercept": ["boolean", StrOptions({"auto"})],
     }
@@ -247,7 +252,11 @@ class KernelMarginClassifier(_KernelClassifier):
     @_NeedsLoss
     def predict_proba(self, X: Any) -> Any:
         """Probabilities by the loss's link, shape (n, m). Lazy on Dask and Spark."""
-        return self._predict(X, self._loss.probabilities, "probability")
+        return self._predict(X, self._link, "probability")
+
+    @property
+    def _link(self) -> Callable[[Array], Array]:
+        return self._loss.probabilities
 
     @property
     def _loss(self) -> Loss:

@@ -20,6 +20,7 @@ from distmargin.data.schema import Schema
 from distmargin.data.table import Table
 from distmargin.engines.base import thread_count
 from distmargin.engines.choice import is_lazy, is_spark_frame, measure_parts, predict_lazily
+from distmargin.estimators.costs import cost_matrix
 
 
 class Scorer(Protocol):
@@ -48,10 +49,19 @@ class _Prediction:
 
 @dataclass(frozen=True)
 class Labels:
+    """The class of the largest score, or with `costs` that of least expected cost."""
+
     classes: Array
+    costs: Array | None = None
+    link: Callable[[Array], Array] = np.asarray  # from the scores to probabilities
 
     def __call__(self, scores: Array) -> Array:
-        return np.asarray(self.classes[scores.argmax(axis=1)])
+        return np.asarray(self.classes[self.positions(scores)])
+
+    def positions(self, scores: Array) -> Array:
+        if self.costs is None:
+            return np.asarray(scores.argmax(axis=1))
+        return np.asarray((self.link(scores) @ self.costs).argmin(axis=1))
 
 
 @dataclass(frozen=True)
@@ -68,10 +78,6 @@ class _Tally:
         return np.array([weights[true == self.predict(matrix)].sum(), weights.sum()])
 
 
-def _best_class(scores: Array) -> Array:
-    return np.asarray(scores.argmax(axis=1))
-
-
 def _decision_values(scores: Array) -> Array:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
@@ -82,6 +88,7 @@ def _unflatten(flat: Array, shape: tuple[int, int]) -> Array:
 
 class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
     n_jobs: int | None
+    costs: Any = None  # a parameter of those that estimate probabilities
     _schema: Schema
     _label_names: list[str] | None = None  # of a Spark label column from `StringIndexer`
 
@@ -89,8 +96,23 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
     @abstractmethod
     def _scorer(self) -> Scorer: ...
 
+    @property
+    def _label_scorer(self) -> Scorer:
+        """What `_labels` takes."""
+        return self._scorer
+
+    @property
+    def _link(self) -> Callable[[Array], Array]:
+        """From the results of `_label_scorer` to probabilities, if there are `costs`."""
+        return np.asarray
+
+    def _labels(self) -> Labels:
+        if self.costs is None:
+            return Labels(self.classes_)
+        return Labels(self.classes_, cost_matrix(self.costs, self.classes_), self._link)
+
     def predict(self, X: Any) -> Any:
-        """The class with the largest score, shape (n,).
+        """The class with the largest score, or with `costs` the least expected cost; shape (n,).
 
         Like all predictions it is lazy on Dask and Spark. A Spark frame comes back with one more
         column, here "prediction"; that of `predict_proba` is "probability".
@@ -101,7 +123,7 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
         is several rows, and so is a list of dicts, in which a key that only some lack is missing.
         """
         self._check_fitted()
-        return self._predict(X, Labels(self.classes_), "prediction")
+        return self._predict(X, self._labels(), "prediction", self._label_scorer)
 
     def decision_function(self, X: Any) -> Any:
         """The classes' scores, shape (n, m); with two classes f_1 - f_0, shape (n,).
@@ -113,7 +135,7 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. As in `fit`, `y` and `sample_weight` may name columns of a frame."""
         check_is_fitted(self)
-        predict = self._prediction(X, _best_class, self._scorer)
+        predict = self._prediction(X, self._labels().positions, self._label_scorer)
         tallies = measure_parts(_Tally(predict), Part(X, y, sample_weight), self._schema)
         right, total = sum(tallies, np.zeros(2))
         if total == 0:

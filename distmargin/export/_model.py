@@ -15,6 +15,7 @@ from distmargin.boosting.objectives.links import Link
 from distmargin.data.schema import Schema
 from distmargin.estimators.access import schema_of, scorer_of
 from distmargin.estimators.boosted_trees import BoostedTrees
+from distmargin.estimators.costs import cost_matrix
 from distmargin.estimators.linear_svm import LinearMultiSVC
 from distmargin.export._forest import forest_scores
 from distmargin.export._graph import Graph
@@ -60,18 +61,23 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     graph = Graph(reserved=names)
     inputs = Inputs(graph, schema, names)
     if not isinstance(scorer, BoostedModel):
-        _add_decision(graph, _linear_scores(graph, inputs, schema, model), classes)
+        scores = _linear_scores(graph, inputs, schema, model)
+        _add_decision(graph, scores, scores, classes)
     else:
         sums = forest_scores(graph, inputs, scorer, schema)
-        _add_decision(graph, _centred(graph, sums), classes)
         assert isinstance(scorer.objective, Classes)
-        logits = _LOGITS[scorer.objective.link](graph, sums)
-        graph.output("probabilities", graph("Softmax", logits, axis=1), np.float64, len(classes))
+        probabilities = graph("Softmax", _LOGITS[scorer.objective.link](graph, sums), axis=1)
+        scores = merits = _centred(graph, sums)
+        if model.costs is not None:
+            merits = graph("MatMul", probabilities, -cost_matrix(model.costs, classes))
+        _add_decision(graph, scores, merits, classes)
+        graph.output("probabilities", probabilities, np.float64, len(classes))
     return graph.finish(type(model).__name__, {"classes": json.dumps(classes.tolist())})
 
 
-def _add_decision(graph: Graph, scores: str, classes: Any) -> None:
-    best = graph("ArgMax", scores, axis=1, keepdims=0)
+def _add_decision(graph: Graph, scores: str, merits: str, classes: Any) -> None:
+    """The label is the class of the largest of the `merits`."""
+    best = graph("ArgMax", merits, axis=1, keepdims=0)
     graph.output("label", graph("Gather", classes, best), classes.dtype)
     if len(classes) > 2:
         graph.output("scores", scores, np.float64, len(classes))

@@ -35,6 +35,9 @@ class SvmState:
         self._latest: Model | tuple[Space, Solution] | None = warm_start
         self._history: ProxHistory | None = None
 
+    def schema(self) -> Schema:
+        return self._space.schema
+
     def program(self) -> Callable[[RankData, Collective, Threads], Iterator[Any]]:
         if self.n_rounds and self.certificate.is_final(self._settings.params):
             return _nothing

@@ -24,7 +24,7 @@ from distmargin.estimators.base import (
     evaluation_part,
 )
 from distmargin.estimators.boosted_trees import BoostedTrees
-from distmargin.estimators.predictor import Labels
+from distmargin.estimators.costs import COSTS
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES
 from distmargin.losses.relative import RELATIVE_LOSSES
@@ -89,6 +89,8 @@ class XGBMarginClassifier(BaseClassifier):
         Columns to treat as categories, besides the string and category columns.
     class_weight : dict or "balanced", optional
         Factors on the sample weights of each class.
+    costs : array or frame of shape (m, m), optional
+        `costs[true, predicted]` for `predict`, as in `MarginBoostClassifier`.
     warm_start : bool, default=False
         Keep the fitted rounds, and add more up to `n_estimators`. The rows may be new, and bring
         new ranges and categories. Early stopping then watches the validation loss too.
@@ -131,6 +133,7 @@ class XGBMarginClassifier(BaseClassifier):
     booster_params: dict[str, Any] | None = None
     categorical_features: Any = None
     class_weight: Any = None
+    costs: Any = None
     warm_start: bool = False
     random_state: int | None = 0
     n_jobs: int | None = None
@@ -147,6 +150,7 @@ class XGBMarginClassifier(BaseClassifier):
         "learning_rate": [Interval(Real, 0, 1e6, closed="right"), StrOptions({"auto"})],
         "max_leaf_nodes": [Interval(Integral, 2, 2**30, closed="both"), StrOptions({"auto"}), None],
         "booster_params": [dict, None],
+        "costs": COSTS,
     }
 
     # Groups that scikit-learn routes to a splitter must not leak across our own folds either.
@@ -194,17 +198,17 @@ class XGBMarginClassifier(BaseClassifier):
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities by the loss's own link, shape (n, m)."""
         check_is_fitted(self)
-        return self._predict(X, self._margin.probabilities, "probability")
+        return self._predict(X, self._link, "probability")
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """Yield what `predict` would give after each round."""
         self._check_fitted()
-        return self._staged(X, Labels(self.classes_), "prediction")
+        return self._staged(X, self._labels(), "prediction")
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """Yield what `predict_proba` would give after each round."""
         self._check_fitted()
-        return self._staged(X, self._margin.probabilities, "probability")
+        return self._staged(X, self._link, "probability")
 
     def _staged(self, X: Any, finish: Callable[[Array], Array], name: str) -> Iterator[Any]:
         if is_lazy(X):
@@ -222,6 +226,7 @@ class XGBMarginClassifier(BaseClassifier):
         - Its `predict` gives probabilities with the relative margin or the exponential loss, and
           otherwise classes. For probabilities under any loss, pass its
           `predict(..., output_margin=True)` to `objective_.probabilities`.
+        - It knows nothing of `costs`.
         - Its classes are positions in `classes_`, which its attribute "classes" holds as JSON.
         - It checks column names, unless one has `[`, `]` or `<`, which XGBoost forbids.
         - It matches a frame's category columns by value, if all hold signed integers or ASCII
@@ -288,6 +293,10 @@ class XGBMarginClassifier(BaseClassifier):
     @property
     def _margin(self) -> Margin:
         return get_margin(self.objective_.loss, self.objective_.margin)
+
+    @property
+    def _link(self) -> Callable[[Array], Array]:
+        return self._margin.probabilities
 
     @property
     def _scorer(self) -> Model:

@@ -92,6 +92,10 @@ class XGBoostState:
         schema, skip_zeros, rows_digest = self.started
         return Model(schema, self.settings.objective, skip_zeros, trees, rows_digest)
 
+    def schema(self) -> Schema:
+        assert self.started is not None
+        return self.started.schema
+
     def program(self) -> Program:
         return _Program(self.settings, self.model() if self.rounds else None)
 

@@ -29,6 +29,10 @@ class BoostingState(Start):
     # A set-up counts only once a round follows, because another attempt may get other rows.
     _proposed: Setup | None = None
 
+    def schema(self) -> Schema:
+        assert self.setup is not None
+        return self.setup.schema
+
     def program(self) -> Program:
         start = replace(
             self,
