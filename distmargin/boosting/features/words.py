@@ -36,7 +36,7 @@ _MOST_ROWS, _MOST_BYTES, _MOST_MARGINS = (
     2**24,
     2**24,
 )  # of the sample that the SVMs learn from
-_ROWS_PER_TEXT = 10  # with more, each text's own statistics say more than its words
+_ROWS_PER_TEXT = 5  # with more, each text's own statistics say more than its words
 _MAX_SLOPE = 20.0
 _EDGES = np.linspace(-1, 1, 31)  # a class's rows are too few for quantiles to part its margins
 

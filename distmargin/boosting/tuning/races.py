@@ -23,8 +23,8 @@ from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.trees.binning.edges import Bins
 
-_CLEAR, _CERTAIN = 2, 5  # standard errors
-_LEAST_GAIN = 1e-3  # of the loss, which a candidate must save beyond its error to be worth its cost
+_CLEAR, _CERTAIN = 1.5, 5  # standard errors
+_LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its cost
 _RATE, _ROUNDS_PER_CHECK = 0.5, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
@@ -82,20 +82,20 @@ class Races:
         return self._sample(self._first.share) is not None
 
     def compare(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
-        # A gain that the final would find clear has about this many standard errors in the first.
-        promising = _CLEAR * math.sqrt(self._first.share / self._final.share)
+        # The smaller the first heat is beside the final, the less it may ask.
+        promising = _CLEAR * self._first.share / self._final.share
         for heat in (self._first, self._final):
             old = yield from self._outcome(incumbent, heat)
             new = yield from self._outcome(candidate, heat)
             gain, error = _paired_gain(old, new)
             loss = math.fsum(old.losses)
-            lead = (gain - _LEAST_GAIN * loss) / max(error, 1e-9 * loss, 1e-300)
+            lead = gain / max(error, 1e-9 * loss, 1e-300)
             if not promising < lead < _CERTAIN:
                 break
         reason = (
             f"held-out loss {loss:.4g} to {loss - gain:.4g}, with a standard error of {error:.2g}"
         )
-        return Verdict(lead > _CLEAR, reason)
+        return Verdict(lead > _CLEAR and gain > _LEAST_GAIN * loss, reason)
 
     def gains(
         self, candidate: Candidate, is_rough: bool = False

@@ -72,8 +72,7 @@ def try_rounds(
         metric = metric_for(params.eval_metric, raw.objective)
         rounds = _rounds(trials, metric, inherited.scale)
         if params.n_estimators == "auto":
-            patience = math.ceil(params.n_iter_no_change * rate / step)
-            return _Result(*_to_best(rounds, metric, patience), n_held_out)
+            return _Result(*_to_best(rounds, metric, params.n_iter_no_change), n_held_out)
         n_rounds = math.ceil((params.n_estimators - len(inherited.rounds)) * rate / step)
         return _Result(list(itertools.islice(rounds, n_rounds)), 0, False, n_held_out)
 
