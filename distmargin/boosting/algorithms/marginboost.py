@@ -145,7 +145,8 @@ class MarginBoost(Booster):
         # Many trees average away the noise that ruins one, unless a tree finds little else.
         usual = min(max(math.sqrt(pilot.n_rows / _ROWS_PER_SQUARED_LEAF), 16), _USUAL_LEAVES)
         floor = np.interp(pilot.signal, _WEAK_SIGNALS, (_FEWEST_LEAVES, usual))
-        return max(pilot.best_size // 3, round(float(floor)))
+        # A fifth of a pilot of 1,000 leaves, and a third of one of 13,000.
+        return round(max(pilot.best_size**1.2 / 20, float(floor)))
 
     @staticmethod
     def automatic_l2(n_rows: float, is_calibrated: bool) -> tuple[float, float]:

@@ -26,8 +26,8 @@ from distmargin.trees.forest import Tree
 
 _LONG_STEP, _MOST_ROUNDS = 0.3, 200
 _TOLERANCE = 2e-3  # the least relative fall that counts as a new low
-_SLACK = 0.007  # above the low, for the last round to take: a fit on more rows can go further
-_ENOUGH_HELD_OUT = 1000  # rows or groups, on all folds together
+_SLACK = 0.012  # above the low, for the last round to take: a fit on more rows can go further
+_ENOUGH_HELD_OUT = 1500  # rows or groups, on all folds together
 _LOWEST_RATE, _WANTED_ROUNDS = 0.05, 130  # of the fit
 
 
