@@ -1,13 +1,14 @@
 """A forest's summed leaf values, by ONNX's TreeEnsemble."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.data.schema import Schema
+from distmargin.export._derived import derived_columns
 from distmargin.export._graph import Graph, check_size
 from distmargin.export._inputs import Inputs
 from distmargin.trees.binning.edges import Bins
@@ -33,22 +34,9 @@ def forest_scores(graph: Graph, inputs: Inputs, model: BoostedModel, schema: Sch
         for feature, values in schema.categories.items()
     }
     matrix = inputs.matrix(np.arange(schema.n_features), binned)
-    if len(model.added):
-        matrix = graph(
-            "Concat", matrix, *_added_columns(graph, inputs, matrix, model.added), axis=1
-        )
+    if derived := derived_columns(graph, inputs, model.derived, schema):
+        matrix = graph("Concat", matrix, *derived, axis=1)
     return graph("Mul", _sums(graph, matrix, forest), model.scale)
-
-
-def _added_columns(graph: Graph, inputs: Inputs, matrix: str, added: AddedColumns) -> Iterator[str]:
-    for feature, values in added.statistics:
-        n_categories = values.shape[1] - 1
-        rows = inputs.look_up(feature, np.arange(n_categories), n_categories)
-        yield graph.to_float(graph("Gather", values[ALL_FOLDS], rows))
-    if len(added.pairs):
-        firsts, seconds, signs = added.pairs.T.astype(np.int64)
-        signed = graph("Mul", graph("Gather", matrix, seconds, axis=1), signs.astype(np.float64))
-        yield graph("Add", graph("Gather", matrix, firsts, axis=1), signed)
 
 
 def _sums(graph: Graph, matrix: str, forest: Forest) -> str:

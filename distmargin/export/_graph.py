@@ -65,6 +65,31 @@ class Graph:
     def to_index(self, value: str) -> str:
         return self("Cast", value, to=onnx.TensorProto.INT64)
 
+    def to_column(self, vector: str) -> str:
+        return self("Unsqueeze", vector, [1])
+
+    def look_up(self, value: str, keys: Array, results: Array, default: int) -> str:
+        """The integer in `results` at the position of each value's key, or else `default`."""
+        return self(
+            "LabelEncoder",
+            value,
+            keys_tensor=keys,
+            values_tensor=results.astype(np.int64),
+            default_tensor=np.array([default], np.int64),
+        )
+
+    def search_sorted(self, rising: Array, value: str) -> str:
+        """How many of the integers in `rising` are at most each value, by bisection."""
+        n_steps = len(rising).bit_length()
+        padded = np.full(2**n_steps, np.iinfo(np.int64).max)
+        padded[1 : len(rising) + 1] = rising
+        table, count = self._constant(padded), self._constant(np.zeros((), np.int64))
+        for step in 2 ** np.arange(n_steps)[::-1]:
+            further = self("Add", count, step)
+            is_passed = self("LessOrEqual", self("Gather", table, further), value)
+            count = self("Where", is_passed, further, count)
+        return count
+
     def finish(self, name: str, metadata: dict[str, str]) -> onnx.ModelProto:
         self._graph.name = name
         helper.set_model_props(self._model, metadata)

@@ -38,7 +38,9 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     | Numbers, booleans and dates (days since 1970) | float64 | NaN |
     | Categories that are strings | string | Any string that is not a category |
     | Other categories | float64, or int64 if one is beyond 2**53 | Any number that is not one |
+    | Free text, which the graph does not read | string | Any string |
 
+    Dates with a time zone count from 1970 in UTC, and the graph holds the zone's offsets.
     Numbers are float64 because rounding to float32 can carry one across a split's threshold. Where
     an SVM's `predict` refuses a missing number, its graph gives NaN scores and a meaningless label.
 
@@ -46,7 +48,10 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     `decision_function` and `predict_proba`. A runtime may add the trees in another order, so a
     label can differ where two scores tie. The metadata has the classes as JSON, under "classes".
 
-    **Limits.** Graphs use opset 21 and `ai.onnx.ml` 5, whose `TreeEnsemble` has float64 sums and
+    **Limits.** ONNX cannot split or hash text as we do, so a model that uses a column's words, or
+    statistics of free text, is refused.
+
+    Graphs use opset 21 and `ai.onnx.ml` 5, whose `TreeEnsemble` has float64 sums and
     splits on sets. A file holds at most 2 GiB, so a larger forest is refused. A leaf takes 56
     bytes, or 48 + 4m in MarginBoost, whose trees give an index from which its m values are fetched.
     """

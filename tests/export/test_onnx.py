@@ -18,12 +18,13 @@ from sklearn.exceptions import NotFittedError
 
 import distmargin
 from distmargin import LinearMultiSVC, MarginBoostClassifier
-from distmargin.estimators.access import scorer_of
+from distmargin.estimators.access import mark_missing, schema_of, scorer_of
 from distmargin.export import to_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
 ROOT = Path(__file__).parents[2]
+UNTUNED = {"n_estimators": 6, "max_leaf_nodes": 64, "max_bins": 63, "category_penalty": 1}
 
 
 def open_session(model):
@@ -41,6 +42,8 @@ def feed(session, X):
     kinds = {"tensor(string)": (object, ""), "tensor(double)": (float, np.nan)}
     inputs = {}
     for each, (_, column) in zip(session.get_inputs(), X.items(), strict=True):
+        if column.dtype.kind == "M":
+            column = (column - pd.Timestamp(0, tz=column.dt.tz and "UTC")) / pd.Timedelta(days=1)
         dtype, missing = kinds.get(each.type, (np.int64, -1))
         inputs[each.name] = column.astype(object).fillna(missing).to_numpy(dtype)
     return inputs
@@ -91,6 +94,98 @@ def test_derived_columns_and_the_scale(as_matrix):
     assert_agrees(model, X)
 
 
+def assert_both_runtimes_agree(model, X):
+    session = open_session(model)
+    assert_agrees(model, X, session)
+    assert_agrees(model, X[:0], session)
+    with np.errstate(all="ignore"):
+        (found,) = ReferenceEvaluator(to_onnx(model)).run(["scores"], feed(session, X[:60]))
+    np.testing.assert_allclose(found, model.decision_function(X[:60]), 1e-9, 1e-9)
+
+
+def splits_on_every_derived_column(model):
+    used = set(model.trees_frame().feature.dropna())
+    return all(any(e.startswith(name) for e in used) for name in model.derived_features_)
+
+
+@pytest.mark.parametrize("zone", [None, "America/New_York", "Australia/Lord_Howe"])
+def test_the_calendar(zone):
+    def moments(seconds):
+        when = pd.Series(pd.to_datetime(seconds, unit="s")).mask(np.arange(len(seconds)) % 17 == 0)
+        return pd.DataFrame({"when": when.dt.tz_localize("UTC").dt.tz_convert(zone)})
+
+    rng = np.random.default_rng(0)
+    X = moments(rng.integers(-3 * 10**9, 5 * 10**9, 1000))
+    kinds = "time of day", "weekday", "month", "day of month", "minute"
+    model = MarginBoostClassifier(**UNTUNED, derived_features=[(each, "when") for each in kinds])
+    model.fit(X, rng.integers(0, 3, len(X)))
+    assert splits_on_every_derived_column(model)
+    changes = scorer_of(model).derived.parts[0].changes
+    assert (len(changes) > 100) == bool(zone)
+    assert_both_runtimes_agree(model, pd.concat([X, moments(changes), moments(changes - 1)]))
+
+
+@pytest.mark.parametrize("n_classes", [2, 12])
+def test_statistics_and_counts_of_one_column_or_two(n_classes):
+    def rows(seed, n_codes):
+        X, rng = rich_frame(1500, seed)[0], np.random.default_rng(seed)
+        code = rng.integers(-2, n_codes, len(X)) * rng.choice([1, -1.0, np.nan], len(X))
+        return X[["town", "colour", "ward", "owner"]].assign(code=code)
+
+    sources = [["town"], ["code"], ["colour", "code"], ["ward", "town"], ["owner", "colour"]]
+    recipes = [(kind, *each) for each in sources for kind in ("statistics", "count")]
+    model = MarginBoostClassifier(**UNTUNED, derived_features=recipes)
+    model.fit(rows(0, 30), np.random.default_rng(2).integers(0, n_classes, 1500))
+    assert splits_on_every_derived_column(model)
+    assert_both_runtimes_agree(model, with_new_categories(rows(1, 40)))
+
+
+def test_a_warm_start_s_new_categories_statistics_and_copies():
+    def month(number):
+        rng = np.random.default_rng(number)
+        shop, size = rng.integers(0, 20, 2000) - 10 * number, rng.random(2000)
+        X = pd.DataFrame({"shop": [f"shop {each}" for each in shop], "size": size + number})
+        return X, (shop + (size * 300).astype(int) * (rng.random(2000) < 0.7)) % 3
+
+    recipes = [("statistics", "shop"), ("copy", "size")]
+    model = MarginBoostClassifier(**UNTUNED, derived_features=recipes)
+    model.fit(*month(0)).set_params(warm_start=True, n_estimators=10).fit(*month(1))
+    kinds = [each.recipe.kind for each in scorer_of(model).derived.parts]
+    assert kinds == ["statistics", "copy", "statistics"]
+    assert schema_of(model).categories[0][-1] == "shop -9"
+    X = pd.concat([month(number)[0] for number in range(3)]).sample(frac=1, random_state=0)
+    assert_both_runtimes_agree(model, X)
+
+
+@pytest.fixture
+def notes():
+    X, y = numbers()
+    X = pd.DataFrame(X, columns=[*"abcde"]).assign(id=np.arange(len(y)))
+    return X.assign(note=[f"note {i} of kind{each}" for i, each in enumerate(y)]), y
+
+
+def test_free_text_and_ids_that_nothing_uses(notes):
+    model = MarginBoostClassifier(**UNTUNED, derived_features=False).fit(*notes)
+    assert schema_of(model).texts
+    assert_both_runtimes_agree(model, notes[0])
+
+
+@pytest.mark.parametrize("kind", ["words", "word scores", "statistics"])
+def test_text_is_refused_with_a_cure(notes, kind):
+    model = MarginBoostClassifier(**UNTUNED, derived_features=[(kind, "note"), ("sum", "a", "b")])
+    cure = rf"uses {kind}\(note\), .* derived_features=\[\('sum', 'a', 'b'\)\]"
+    with pytest.raises(ValueError, match=cure):
+        to_onnx(model.fit(*notes))
+
+
+def test_numbers_that_mark_a_missing_cell():
+    X, y = numbers()
+    X[y == 0, 0] = np.nan
+    model = MarginBoostClassifier(**UNTUNED, derived_features=[("sum", 0, 1)]).fit(X, y)
+    mark_missing(model, ["-999", "n/a"])
+    assert_agrees(model, np.nan_to_num(X, nan=-999))
+
+
 def test_leaves_that_hold_few_of_many_classes():
     X, y = numbers(900, 60)
     model = MarginBoostClassifier(n_estimators=20).fit(X, y)
@@ -101,7 +196,8 @@ def test_leaves_that_hold_few_of_many_classes():
 @pytest.mark.parametrize("booster", BOOSTERS)
 def test_boosters_with_missing_values_and_categories(booster):
     X, y = rich_frame(1500, seed=0)
-    model = booster(n_estimators=18, max_leaf_nodes=12, max_features=0.4).fit(X, y)
+    model = booster(n_estimators=18, max_leaf_nodes=12, max_features=0.4, text_features=False)
+    model.fit(X, y)
     assert model.feature_importances_[X.columns.get_loc("town")] > 0
     new = with_new_categories(rich_frame(600, seed=1)[0])
     new.loc[::4, "a"] = np.nan  # training saw none missing here
@@ -152,7 +248,7 @@ def test_forests_without_splits(booster, y):
 def test_the_reference_evaluator_agrees_on_sets_and_lone_leaves(booster):
     X, y = rich_frame(600, seed=0)
     X = X[["town", "colour", "ward", "owner", "a"]]
-    bushy = booster(n_estimators=2, max_leaf_nodes=16).fit(X, y)
+    bushy = booster(n_estimators=2, max_leaf_nodes=16, text_features=False).fit(X, y)
     same = X.assign(town="Bern", colour="red")[["town", "colour"]]
     bare = booster(n_estimators=2).fit(same, y)
     for model, rows in [(bushy, with_new_categories(X[:40])), (bare, same[:2])]:
