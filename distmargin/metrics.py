@@ -9,6 +9,7 @@ from typing import Any
 import dask
 import numpy as np
 
+from distmargin._ranking import Ranking
 from distmargin._types import Array
 from distmargin.data import columns
 from distmargin.data.findings import gathering, report
@@ -36,6 +37,8 @@ class Metrics:
     _total_log_loss: float | None
     _unknown_label: Any = None
     _claims: Array | float = 0.0  # see `reliability`; a plain zero without probabilities
+    _rankings: tuple[Ranking, ...] = ()  # of each class, or of the second of two
+    _aucs: tuple[float, ...] = ()  # theirs, from before they were last bounded
 
     @classmethod
     def empty(cls, classes: Array) -> "Metrics":
@@ -49,7 +52,13 @@ class Metrics:
         total = None if mine is None or theirs is None else mine + theirs
         example = self._unknown_label if self.n_unknown else other._unknown_label
         counts, claims = self._counts + other._counts, self._claims + other._claims
-        return Metrics(self.classes, counts, total, example, claims)
+        whole = self if self._rankings else other
+        rankings, aucs = whole._rankings, whole._aucs
+        if self._rankings and other._rankings:
+            pairs = zip(self._rankings, other._rankings, strict=True)
+            rankings = tuple(a.joined(b).bounded(len(self.classes)) for a, b in pairs)
+            aucs = tuple(each.auc for each in rankings)
+        return Metrics(self.classes, counts, total, example, claims, rankings, aucs)
 
     def __repr__(self) -> str:
         loss = "" if self.log_loss is None else f", log_loss={self.log_loss:.4f}"
@@ -82,6 +91,19 @@ class Metrics:
         return None if total is None else float(_ratio(total, self.n_rows))
 
     @property
+    def auc(self) -> float | None:
+        """The area under the ROC curve. None if the model estimates no probabilities.
+
+        Of two classes it is the second's. Of more it is the mean over those that have rows, each
+        against the rest. It is exact for one batch in memory. Sums of batches, as on Dask, on Spark
+        and in the command, round a class's probabilities to at most 8,192 levels, which fall to 512
+        at 128 classes. That typically moves it by less than 0.0001.
+        """
+        if self._total_log_loss is None:
+            return None
+        return float(_ratio(np.nansum(self._aucs), np.isfinite(self._aucs).sum()))
+
+    @property
     def support(self) -> Array:
         """The rows of each class."""
         return np.asarray(self.confusion.sum(axis=1))
@@ -103,6 +125,7 @@ class Metrics:
             "rows": self.n_rows,
             "accuracy": _plain(self.accuracy),
             "log_loss": _plain(self.log_loss),
+            "auc": _plain(self.auc),
             "unknown_label_rows": self.n_unknown,
             "classes": self.classes.tolist(),
             "confusion": self.confusion.tolist(),
@@ -176,9 +199,20 @@ def _count(classes: Array, labels: Any, predicted: Any, probabilities: Any = Non
     counts = np.bincount(cells, minlength=(m + 1) * m).reshape(m + 1, m)
     if probabilities is None:
         return Metrics(classes, counts, None, example)
-    own = np.where(true < 0, 0, np.asarray(probabilities)[np.arange(len(true)), true])
+    probabilities = np.asarray(probabilities)
+    own = np.where(true < 0, 0, probabilities[np.arange(len(true)), true])
     total = float(-np.log(np.maximum(own, _SMALLEST_PROBABILITY)).sum())
-    return Metrics(classes, counts, total, example, _claims(np.asarray(probabilities), true))
+    claims = _claims(probabilities, true)
+    return Metrics(classes, counts, total, example, claims, *_rankings(probabilities, true))
+
+
+def _rankings(probabilities: Array, true: Array) -> tuple[tuple[Ranking, ...], tuple[float, ...]]:
+    m, rankings, aucs = probabilities.shape[1], [], []
+    for c in range(m == 2, m) if len(true) else ():
+        exact = Ranking.of(probabilities[:, c], true == c)
+        rankings.append(exact.bounded(m))
+        aucs.append(exact.auc)
+    return tuple(rankings), tuple(aucs)
 
 
 def _claims(probabilities: Array, true: Array) -> Array:

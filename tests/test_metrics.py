@@ -1,6 +1,7 @@
 """The metrics agree with scikit-learn's, however the rows are batched."""
 
 import json
+import pickle
 
 import dask.dataframe as dd
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from samples import numbers
+from scipy.special import softmax
 from sklearn import metrics as reference
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier
@@ -23,7 +25,7 @@ def frame():
 
 @pytest.fixture(scope="module")
 def model(frame):
-    return MarginBoostClassifier(n_estimators=3, max_leaf_nodes=4).fit(frame, "label")
+    return MarginBoostClassifier(n_estimators=12, max_leaf_nodes=4).fit(frame, "label")
 
 
 def assert_right(found, model, frame):
@@ -39,6 +41,45 @@ def assert_right(found, model, frame):
     assert found.log_loss == pytest.approx(
         reference.log_loss(frame.label, model.predict_proba(frame))
     )
+    expected = reference.roc_auc_score(frame.label, model.predict_proba(frame), multi_class="ovr")
+    assert found.auc == pytest.approx(expected, 1e-12)
+
+
+class Echo:
+    """Its input is its probabilities."""
+
+    def __init__(self, n_classes):
+        self.classes_ = np.arange(n_classes)
+
+    def predict(self, X):
+        return X.argmax(axis=1)
+
+    def predict_proba(self, X):
+        return X
+
+
+@pytest.mark.parametrize(("n_classes", "scale"), [(2, 1e-6), (2, 1), (2, 30), (5, 1), (130, 3)])
+def test_the_auc_of_many_rows_is_exact_at_once_and_close_in_batches(n_classes, scale):
+    rng, model = np.random.default_rng(0), Echo(n_classes)
+    y = rng.integers(0, n_classes, 30_000 if n_classes < 100 else 4000)
+    p = softmax(scale * (rng.normal(size=(len(y), n_classes)) + np.eye(n_classes)[y]), axis=1)
+    expected = reference.roc_auc_score(y, p[:, 1] if n_classes == 2 else p, multi_class="ovr")
+    assert evaluate(model, p, y).auc == pytest.approx(expected, 1e-12)
+
+    def in_batches(order, count):
+        batches = (evaluate(model, p[rows], y[rows]) for rows in np.array_split(order, count))
+        return sum(batches, Metrics.empty(model.classes_))
+
+    total = in_batches(np.arange(len(y)), 2)
+    assert total.auc == pytest.approx(expected, abs=1e-4)
+    assert total.auc == in_batches(np.argsort(p[:, 0]), 5).auc
+    assert len(pickle.dumps(total)) < (2e6 if n_classes > 2 else 3e5)
+
+
+def test_the_auc_leaves_out_classes_without_rows():
+    p = np.array([[0.6, 0.3, 0.1], [0.3, 0.4, 0.3], [0.4, 0.2, 0.4]])
+    assert evaluate(Echo(3), p, [0, 1, 1]).auc == (1 + 0.5) / 2
+    assert evaluate(Echo(3), p, [1, 1, 1]).to_json()["auc"] is None
 
 
 @settings(max_examples=8)
@@ -65,6 +106,7 @@ def test_a_model_without_probabilities_has_no_log_loss(frame):
     svm = LinearMultiSVC().fit(frame, "label")
     found = Metrics.empty(svm.classes_) + evaluate(svm, frame, frame.label.tolist())
     assert found.log_loss is None
+    assert found.auc is None
     assert found.accuracy == svm.score(frame, "label")
 
 

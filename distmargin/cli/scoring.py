@@ -106,10 +106,12 @@ def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> M
 
 def say_metrics(metrics: Metrics, source: str) -> None:
     loss = "" if metrics.log_loss is None else f", log loss {metrics.log_loss:.4f}"
-    say(f"Accuracy {metrics.accuracy:.2%}{loss} on {counted(metrics.n_rows, 'row')} of {source}")
+    auc = "" if metrics.auc is None or np.isnan(metrics.auc) else f", AUC {metrics.auc:.4f}"
+    rows = counted(metrics.n_rows, "row")
+    say(f"Accuracy {metrics.accuracy:.2%}{loss}{auc} on {rows} of {source}")
     classes = metrics.classes.tolist()
     per_class = zip(classes, metrics.support, metrics.precision, metrics.recall, strict=True)
-    lines = [[name, f"{rows:,}", *map(_percent, shares)] for name, rows, *shares in per_class]
+    lines = [[name, f"{count:,}", *map(_percent, shares)] for name, count, *shares in per_class]
     say()
     say_table([["class", "rows", "precision", "recall"], *lines])
     if len(classes) <= _MOST_CLASSES_IN_MATRIX:
