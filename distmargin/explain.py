@@ -19,7 +19,7 @@ def to_shap(model: Any, X: Any) -> Any:
 
     Its shape is (n, p) with two classes, and otherwise (n, p, m): then choose a class to plot, as
     in `explanation[:, :, 0]`. Plots label a row with its own cells, and colour a category by its
-    position among the sorted ones.
+    position among the sorted ones. Free text has no colour.
     """
     with importing("shap", "shap", "to_shap"):
         import shap
@@ -36,10 +36,12 @@ def to_shap(model: Any, X: Any) -> Any:
         for feature, column in enumerate(each_column(matrix)):
             if any(feature in each for each in (schema.categories, schema.times, schema.texts)):
                 cells[:, feature] = pd.Series(column).astype(object).map(str)
+    numbers = np.array(numbers)
+    numbers[:, sorted(schema.texts)] = np.nan  # mere hashes
     return shap.Explanation(
         parts[:, :-1],
         base_values=parts[:, -1],
-        data=np.array(numbers),
+        data=numbers,
         display_data=cells,
         feature_names=schema.display_names(),
         output_names=list(map(str, schema.classes)) if parts.ndim == 3 else None,

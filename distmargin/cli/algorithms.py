@@ -39,6 +39,7 @@ RESERVED = {
     "warm_start": "Use --checkpoint to carry on with a fit.",
     "callbacks": "Callbacks need Python.",
 }
+_OF_COLUMNS = "text_features", "ignored_features"  # which take names with commas between
 _WORDS = {"true": True, "false": False, "none": None, "null": None}
 
 
@@ -71,6 +72,8 @@ def build(algorithm: str, settings: Iterable[str]) -> tuple[Any, set[str]]:
         if dot:
             earlier = chosen.get(name)
             chosen[name] = {**(earlier if isinstance(earlier, dict) else {}), entry: _value(text)}
+        elif name in _OF_COLUMNS and isinstance(_value(text), str) and text != "auto":
+            chosen[name] = [each.strip() for each in text.split(",")]
         else:
             chosen[name] = _value(text)
     check_parameters(model.set_params(**chosen))

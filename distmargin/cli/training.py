@@ -13,7 +13,7 @@ from distmargin._storage import replacing, without_secrets
 from distmargin.cli import algorithms
 from distmargin.cli.cluster import connected
 from distmargin.cli.console import activity, counted, listed, say, warn
-from distmargin.cli.describing import describe_fit, say_kinds
+from distmargin.cli.describing import describe_fit, say_columns_used, say_kinds
 from distmargin.cli.row_sample import RowSample
 from distmargin.cli.scoring import measure, say_metrics
 from distmargin.data.findings import DataWarning
@@ -81,6 +81,7 @@ class Training:
             _fit(model, data)
             seconds = time.perf_counter() - started
         say(f"Trained {self.algorithm} in {seconds:.1f} s: {describe_fit(model)}")
+        say_columns_used(model)
         save_model(model, planned, self.output)
         say(f"Wrote {self.output}")
         self._assess(model, Signature.of(model, planned.origin))

@@ -4,14 +4,26 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
+from distmargin.boosting.features.words import Words
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.model.explaining import has_leaf_weights
 from distmargin.data.schema import Schema
 from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.boosted_trees import BoostedTrees
 from distmargin.estimators.predictor import Scorer
+
+_HELD_OUT = {
+    "rows": "held-out rows",
+    "groups": "rows of held-out groups",
+    "times": "later rows",
+    "groups and times": "later rows of held-out groups",
+    "eval_set": "rows of the eval_set",
+}
 
 
 def schema_of(model: BaseClassifier) -> Schema:
@@ -39,6 +51,39 @@ def has_contributions(model: Any) -> bool:
         return False
     scorer = scorer_of(model)
     return not isinstance(scorer, BoostedModel) or has_leaf_weights(scorer)
+
+
+def telling_words(model: Any) -> dict[str, list[list[str]]]:
+    """For each column that a booster reads as words, those of each class. They are users' text."""
+    if not isinstance(model, BoostedTrees):
+        return {}
+    names = schema_of(model).display_names()
+    parts = (each for each in model._model.derived.parts if isinstance(each, Words))
+    return {names[each.recipe.sources[0]]: each.models[-1].telling_words() for each in parts}
+
+
+def trial_history(model: Any) -> pd.DataFrame | None:
+    """What a booster's trial of the rounds measured on held-out rows, as "trial_METRIC".
+
+    A trial takes longer steps than the fit. Its `round` is the fit's round that had come as far.
+    """
+    if not isinstance(model, BoostedTrees) or (curve := model._setup.plan.curve) is None:
+        return None
+    names = [f"trial_{name}" for name in model._model.objective.metric_names]
+    rounds = model._setup.lineage.n_rounds + np.arange(1, len(curve.figures) + 1) / curve.pace
+    return pd.DataFrame(curve.figures[:, 1:], columns=names).assign(round=rounds)
+
+
+def describe_validation(model: Any) -> str | None:
+    """`validation_` in words, for the command and the report."""
+    if not (figures := dict(getattr(model, "validation_", None) or {})):
+        return None
+    rows, split = figures.pop("rows"), figures.pop("split")
+    parts = (
+        f"{value:.2%} error" if name == "error" else f"{name.replace('_', ' ')} {value:.4g}"
+        for name, value in figures.items()
+    )
+    return f"{' and '.join(parts)} on {rows:,} {_HELD_OUT[split]}"
 
 
 def check_parameters(model: BaseClassifier) -> None:

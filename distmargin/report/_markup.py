@@ -14,6 +14,7 @@ from distmargin.report._plots import LAYOUT, Plot
 
 # Letters stay letters, so that the browser finds glyphs for any script. The salt fixes the ids.
 _SVG = {"svg.fonttype": "none", "svg.hashsalt": "distmargin", "font.size": 9}
+_MOST_OPEN_ROWS = 20
 
 
 class Markup(str):
@@ -39,6 +40,20 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], n_texts: int =
 
     body = tag("tbody", *(row("td", cells) for cells in rows))
     return tag("div", tag("table", tag("thead", row("th", headings)), body), class_="scrolls")
+
+
+def folded_table(
+    headings: Sequence[str], rows: Sequence[Sequence[Any]], plural: str, n_texts: int = 1
+) -> Markup:
+    """A `table` that is folded away if it is long."""
+    listed = table(headings, rows, n_texts)
+    if len(rows) <= _MOST_OPEN_ROWS:
+        return listed
+    return tag("details", tag("summary", f"All {len(rows):,} {plural}"), listed)
+
+
+def part(heading: str, *content: Markup) -> Markup:
+    return tag("div", tag("h3", heading), *content)
 
 
 def picture(plot: Plot, description: str) -> Markup:

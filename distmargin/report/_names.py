@@ -13,6 +13,11 @@ def printable(name: Any) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(name))
 
 
+def shown(value: Any) -> Any:
+    """A parameter's value, or a function's name without its address in memory."""
+    return getattr(value, "__name__", value)
+
+
 def short_names(names: Iterable[Any], positions: Iterable[int]) -> list[str]:
     """Without the middles of long ones. If that makes two alike, each gets its number from 1."""
     short = list(map(_shorten, names))

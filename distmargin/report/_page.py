@@ -8,11 +8,13 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin._version import __version__
+from distmargin.estimators.access import describe_validation
 from distmargin.metrics import Metrics, unknown_label
 from distmargin.report import _plots as plots
 from distmargin.report._effects import Effects
-from distmargin.report._markup import Markup, picture, table, tag
-from distmargin.report._names import look_alike
+from distmargin.report._markup import Markup, folded_table, part, picture, table, tag
+from distmargin.report._names import look_alike, shown
+from distmargin.report._plan import plan_parts, word_parts
 
 _HEAD = Markup(
     '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
@@ -20,7 +22,6 @@ _HEAD = Markup(
     "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
 )
 _NO_VALUE = "\N{EN DASH}"
-_MOST_OPEN_ROWS = 20  # a longer table is folded away
 _MOST_MISTAKES = 10
 # These do not shape the model, and a checkpoint's URL may hold a password.
 _UNLISTED = {"callbacks", "checkpoint", "n_jobs", "verbose"}
@@ -39,6 +40,7 @@ def html_report(
     A table compares the models. For each there follow:
 
     - its training curves, feature importances and settings;
+    - for a booster, `validation_`, `plan_`, `trials_` and each class's most telling words;
     - with metrics, its confusion matrix, commonest mistakes, precision and recall;
     - with metrics of probabilities, how often each tenth of probability came true, with Wilson's
       95% interval. The claim is the second class's if there are two, and otherwise the largest;
@@ -98,10 +100,11 @@ def _compare(models: Mapping[str, Any], metrics: Mapping[str, Metrics]) -> Marku
                 _format(1 - found.accuracy, ".2%"),
                 _format(np.nanmean(found.recall) if found.support.any() else None, ".2%"),
                 _format(found.log_loss, ".4f"),
+                _format(found.auc, ".4f"),
             ]
         rounds = getattr(model, "n_estimators_", len(model.history_))
         rows.append([*row, f"{rounds:,}", _format(model.history_["seconds"].max(), ",.1f")])
-    scores = ["Rows", "Accuracy", "Error", "Mean recall", "Log loss"] if metrics else []
+    scores = ["Rows", "Accuracy", "Error", "Mean recall", "Log loss", "AUC"] if metrics else []
     return table(["Model", "Estimator", *scores, "Rounds", "Training seconds"], rows, n_texts=2)
 
 
@@ -112,34 +115,36 @@ def _describe(model: Any, metrics: Metrics | None, X: Any) -> Iterator[Markup]:
         for metric in plots.history_metrics(model)
     ]
     if curves:
-        yield _part("Training", _row(*curves))
+        yield part("Training", _row(*curves))
     if metrics is not None:
         matrix = picture(plots.confusion(metrics), "The confusion matrix")
-        yield _row(_part("Confusion matrix", matrix), *_mistakes(metrics))
+        yield _row(part("Confusion matrix", matrix), *_mistakes(metrics))
         bars = picture(plots.precision_recall(metrics), "Precision and recall by class")
-        parts = [_part("Precision and recall", _row(bars, _classes(metrics)))]
+        parts = [part("Precision and recall", _row(bars, _classes(metrics)))]
         if diagram := plots.reliability_diagram(metrics):
             about = "Probabilities against what came true"
-            parts.append(_part("Reliability", picture(diagram, about)))
+            parts.append(part("Reliability", picture(diagram, about)))
         yield _row(*parts)
     if X is not None and (effects := Effects.of(model, X)):
         yield from _contributions(effects)
     plot = plots.importances(model)
     heading = "Largest coefficients" if hasattr(model, "coef_") else "Feature importances"
-    features = [_part(heading, picture(plot, heading))] if plot else []
-    yield _row(*features, _part("Settings", _settings(model)))
+    features = [part(heading, picture(plot, heading))] if plot else []
+    yield from word_parts(model)
+    yield _row(*features, part("Settings", _settings(model)))
+    yield _row(*plan_parts(model))
 
 
 def _contributions(effects: Effects) -> Iterator[Markup]:
     about = f"How far each column moves a class's score, either way, in {effects.n_rows:,} rows."
     sizes = picture(effects.sizes(), "The mean size of each column's contribution")
-    yield _part("Mean contributions", tag("p", about), sizes)
+    yield part("Mean contributions", tag("p", about), sizes)
     if curves := [picture(plot, f"The effect of {name}") for name, plot in effects.strongest()]:
         about = (
             "The mean contribution to the classes that the column moves most. Shading covers eight "
             "rows in ten, and a dotted line is for missing values."
         )
-        yield _part("Effects of the strongest columns", tag("p", about), _row(*curves))
+        yield part("Effects of the strongest columns", tag("p", about), _row(*curves))
 
 
 def _facts(model: Any, metrics: Metrics | None) -> Iterator[str]:
@@ -148,6 +153,8 @@ def _facts(model: Any, metrics: Metrics | None) -> Iterator[str]:
         yield f"Stop reason: {model.stop_reason_}."
     if hasattr(model, "max_leaf_nodes_"):
         yield f"Trees of up to {model.max_leaf_nodes_:,} leaves."
+    if validation := describe_validation(model):
+        yield f"The fit measured {validation}."
     if hasattr(model, "duality_gap_"):
         yield f"Objective {model.objective_:,.7g}, with a duality gap of {model.duality_gap_:.1e}."
     if not getattr(model, "exact_", True):
@@ -169,7 +176,7 @@ def _mistakes(metrics: Metrics) -> Iterator[Markup]:
     ]
     if rows:
         headings = ["True class", "Predicted", "Rows", "Of the true class"]
-        yield _part("Commonest mistakes", table(headings, rows, n_texts=2))
+        yield part("Commonest mistakes", table(headings, rows, n_texts=2))
 
 
 def _classes(metrics: Metrics) -> Markup:
@@ -181,29 +188,17 @@ def _classes(metrics: Metrics) -> Markup:
         (name, f"{count:,}", _format(precision, ".1%"), _format(recall, ".1%"))
         for name, count, precision, recall in zip(*columns, strict=True)
     ]
-    listed = table(["Class", "Rows", "Precision", "Recall"], rows)
-    if len(rows) <= _MOST_OPEN_ROWS:
-        return listed
-    return tag("details", tag("summary", f"All {len(rows):,} classes"), listed)
+    return folded_table(["Class", "Rows", "Precision", "Recall"], rows, "classes")
 
 
 def _settings(model: Any) -> Markup:
     defaults = type(model)().get_params()
     rows = [
-        (name, tag("span" if repr(value) == repr(defaults[name]) else "b", _shown(value)))
+        (name, tag("span" if repr(value) == repr(defaults[name]) else "b", shown(value)))
         for name, value in model.get_params().items()
         if name not in _UNLISTED
     ]
     return table(["Parameter", "Value (bold if not the default)"], rows, n_texts=2)
-
-
-def _shown(value: Any) -> Any:
-    """A function by its name, without its address in memory."""
-    return getattr(value, "__name__", value)
-
-
-def _part(heading: str, *content: Markup) -> Markup:
-    return tag("div", tag("h3", heading), *content)
 
 
 def _row(*content: Markup) -> Markup:

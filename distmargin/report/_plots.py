@@ -10,7 +10,7 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
-from distmargin.estimators.access import schema_of
+from distmargin.estimators.access import schema_of, trial_history
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.linear_svm import LinearMultiSVC
 from distmargin.metrics import Metrics, reliability
@@ -21,6 +21,7 @@ LAYOUT: Final = "compressed"  # "constrained" pushes the labels of square axes o
 _MOST_COUNTED_CLASSES = 15  # beyond which a cell has no room for its count
 _MOST_NAMED_CLASSES = 120
 _MOST_BARS = 20
+_ROWS = {"train_": "training", "validation_": "validation", "trial_": "trial, held out", "": ""}
 
 
 class Plot:
@@ -42,7 +43,8 @@ def plot_history(model: Any, metric: str | None = None, *, ax: Axes | None = Non
     """One metric of `history_` against the rounds, for training and validation rows.
 
     `metric` is a column's name without `train_` or `validation_`. By default it is the duality
-    gap, or else the error, or else the loss.
+    gap, or else the error, or else the loss. A fit that trained on every row has no validation
+    columns. The held-out figures of its trial of the rounds are then drawn in their place.
 
     Like every plot it draws on `ax` or on a new pyplot figure, and returns the axes.
     """
@@ -78,13 +80,17 @@ def plot_importances(model: Any, *, ax: Axes | None = None) -> Axes:
     return plot.on(ax)
 
 
-def history_metrics(model: Any) -> dict[str, list[str]]:
-    """The columns of `history_` that show each metric, with the most telling metric first."""
+def history_metrics(model: Any) -> dict[str, dict[str, Any]]:
+    """Each metric's series by round, under the rows that they are of. The most telling is first."""
     check_is_fitted(model)
-    found: dict[str, list[str]] = {}
-    for column in model.history_.columns.drop(["round", "seconds"]):
-        metric = column.removeprefix("train_").removeprefix("validation_")
-        found.setdefault(metric, []).append(column)
+    tables = [model.history_.drop(columns="seconds")]
+    if not model.history_.columns.str.startswith("validation_").any():
+        tables += [] if (trial := trial_history(model)) is None else [trial]
+    found: dict[str, dict[str, Any]] = {}
+    for table in tables:
+        for column, values in table.set_index("round").items():
+            prefix = next(each for each in _ROWS if column.startswith(each))
+            found.setdefault(column.removeprefix(prefix), {})[_ROWS[prefix]] = values
     return {name: found[name] for name in ("duality_gap", "error") if name in found} | found
 
 
@@ -93,23 +99,23 @@ def history(model: Any, metric: str | None) -> Plot:
     metric = metric or next(iter(known), "loss")
     if known and metric not in known:
         raise ValueError(f"This model did not record {metric!r}. Choose from {list(known)}.")
-    rounds, columns = model.history_["round"], known.get(metric, [])
+    curves = known.get(metric, {})
 
     def draw(ax: Axes) -> None:
-        for column in columns:
-            rows = column.removesuffix(metric).rstrip("_").replace("train", "training")
+        for rows, curve in curves.items():
             ax.plot(
-                rounds,
-                model.history_[column],
-                color=ORANGE if rows == "validation" else BLUE,
-                marker="." if len(rounds) < 30 else "",
+                curve.index,
+                curve,
+                color=BLUE if rows in ("training", "") else ORANGE,
+                marker="." if len(curve) < 30 else "",
                 label=rows or None,
             )
         if metric == "duality_gap":
             ax.axhline(model.tol, color=GREY, linestyle=":", label="tol")
-        if getattr(model, "n_estimators_", len(rounds)) < len(rounds):
+        last = max((each.index.max() for each in curves.values()), default=0)
+        if getattr(model, "n_estimators_", last) < last:
             ax.axvline(model.n_estimators_, color=GREY, linestyle=":", label="last round kept")
-        values = model.history_[columns].to_numpy(float)
+        values = np.concatenate([[], *curves.values()])
         positive = values[values > 0]
         if metric in ("error", "balanced_error"):
             ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from distmargin.data.holdout import _smallest_distinct
 from samples import mixed_frame, on_ranks
 
 from distmargin import MarginBoostClassifier
 from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data.agreement import agree_on_schema
-from distmargin.data.holdout import _smallest_distinct
 from distmargin.data.part import Part, RankData
 from distmargin.data.partition import Partition
 from distmargin.engines.local import LocalEngine

@@ -48,3 +48,13 @@ def test_an_array_and_what_cannot_be_explained(trees):
         to_shap(model, dd.from_pandas(X))
     with pytest.raises(ValueError, match="a booster or a linear SVM"):
         to_shap(KernelMultiSVC(), X)
+
+
+def test_free_text_is_shown_but_not_coloured(trees):
+    frame = trees.assign(note=[f"{kind} number {row}" for row, kind in enumerate(trees["species"])])
+    model = MarginBoostClassifier(n_estimators=2, text_features=["note"]).fit(frame, "species")
+    explanation = to_shap(model, frame[:5])
+    total = explanation.values.sum(axis=1) + explanation.base_values
+    np.testing.assert_allclose(total, model.decision_function(frame[:5]), atol=1e-9)
+    assert list(explanation.display_data[:, -1]) == list(frame["note"][:5])
+    assert np.isnan(explanation.data[:, -1]).all()

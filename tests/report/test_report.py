@@ -210,3 +210,39 @@ def test_the_missing_extra_is_named():
     code = "import sys; sys.modules['matplotlib'] = None; import distmargin.report"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[report]"' in result.stderr.splitlines()[-1]
+
+
+@pytest.fixture(scope="module")
+def messages(frame):
+    """Only the text tells the classes apart, and not always."""
+    rng = np.random.default_rng(0)
+    topics = frame.label.map(dict(zip(CLASSES, ["refund", "parcel", "login"], strict=True)))
+    topics = topics.where(rng.random(len(frame)) < 0.9, "hello")
+    texts = [f"<i>{topic}</i> for order {row}" for row, topic in enumerate(topics)]
+    rows = pd.DataFrame({"<u>text": texts, "size": rng.random(len(frame)), "label": frame.label})
+    return MarginBoostClassifier().fit(rows, "label"), rows
+
+
+def test_the_plan_its_reasons_and_the_telling_words(messages):
+    model, rows = messages
+    metrics = evaluate(model, rows, "label")
+    source = report.html_report({"m": model}, {"m": metrics}, X=rows)
+    page = Page(source)
+    assert not page.tags & {"script", "i", "u"}
+    assert page.rows[1][7] == f"{metrics.auc:.4f}"
+    assert ["max_leaf_nodes", str(model.max_leaf_nodes_)] in page.rows
+    assert len(model.trials_)
+    for choice, is_kept, reason in model.trials_.to_numpy():
+        assert [choice, "kept" if is_kept else "left", reason] in page.rows
+    assert f"{model.validation_['error']:.2%} error and log loss" in source
+    words = {row[0]: row[1].split(", ")[0] for row in page.rows if len(row) == 2}
+    assert [words[each] for each in CLASSES] == ["refund", "parcel", "login"]
+
+
+def test_a_fit_on_every_row_draws_its_trial(messages, ax):
+    model, _ = messages
+    assert "validation_error" not in model.history_
+    line = report.plot_history(model, ax=ax).lines[0]
+    rounds, errors = line.get_data()
+    assert line.get_label() == "trial, held out"
+    assert errors[np.abs(rounds - model.n_estimators_).argmin()] == model.validation_["error"]

@@ -1,0 +1,63 @@
+"""The command takes text, ids and timestamps as they are, and says what it made of them."""
+
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+import distmargin
+
+
+@pytest.fixture
+def tickets():
+    rng, n = np.random.default_rng(0), 600
+    opened = pd.Timestamp("2024-01-01") + pd.to_timedelta(rng.integers(0, 10**7, n), "s")
+    topics = rng.choice(["refund", "parcel"], n)
+    frame = pd.DataFrame({"id": rng.permutation(n), "opened": opened})
+    frame["message"] = [f'{row} days, and no "{each}"\nyet' for row, each in enumerate(topics)]
+    frame["team"] = np.where(opened.hour < 8, "night", topics)
+    frame[:400].to_csv("train.csv", index=False)
+    frame[400:].to_csv("test.csv", index=False)
+    return frame[400:]
+
+
+def test_a_table_as_it_is(run, tickets):
+    trained = run("train train.csv --label team --times opened --output m.dmm").stdout
+    assert "later rows" in trained
+    assert "read as words: message" in trained
+    assert "time of day(opened)" in trained
+    model = distmargin.load("m.dmm")
+    assert model.score(tickets, "team") > 0.95
+
+    run("predict m.dmm test.csv --output p.csv --explain 1")
+    found = pd.read_csv("p.csv")
+    assert list(found["prediction"]) == list(model.predict(tickets))
+    assert set(found["reason_1"]) == {"message", "opened"}
+    auc = roc_auc_score(tickets["team"], model.predict_proba(tickets), multi_class="ovr")
+    assert json.loads(run("evaluate m.dmm test.csv --json").stdout)["auc"] == pytest.approx(auc)
+    assert "ONNX cannot split" in run.refuses("export m.dmm --onnx m.onnx")
+
+    facts, printed = json.loads(run("inspect m.dmm --json").stdout), run("inspect m.dmm").stdout
+    assert [each["kind"] for each in facts["features"]] == ["number", "date", "free text"]
+    assert facts["validation"] == model.validation_
+    assert "id" in facts["plan"]["ignored_features"]
+    assert all(f"{each['choice']}: {each['reason']}" in printed for each in facts["trials"])
+
+    plan = " ".join(
+        f"--set {shlex.quote(f'{k}={json.dumps(v)}')}" for k, v in facts["plan"].items()
+    )
+    run(f"train train.csv --label team --output again.dmm {plan}")
+    again = distmargin.load("again.dmm")
+    assert again.trials_.empty
+    assert again.derived_features_ == model.derived_features_
+
+
+@pytest.mark.parametrize("names", ["message", '["message"]', "message,message"])
+def test_columns_in_settings_need_no_json(run, tickets, names):
+    settings = f"--set n_estimators=1 --set 'text_features={names}' --set ignored_features=id"
+    run(f"train train.csv --label team --output m.dmm {settings}")
+    model = distmargin.load("m.dmm")
+    assert (model.text_features_, model.ignored_features) == (["message"], ["id"])
