@@ -8,6 +8,7 @@ from pathlib import Path
 
 from arena import arena
 from dask_race import workers
+from decisions import costs, prediction_sets
 from defaults import defaults
 from explaining import constraints, contributions
 from extremes import categories, many_classes
@@ -23,7 +24,7 @@ PARTS = {
         *(arena, defaults, many_classes, categories),
         *(covertype, workers, lowest, letter, adaboost, fresh),
         *(scaling, wide_svms, xgboost_workers),
-        *(contributions, one_row, constraints),
+        *(contributions, one_row, constraints, prediction_sets, costs),
     )
 }
 

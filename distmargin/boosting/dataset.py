@@ -13,8 +13,11 @@ from distmargin.boosting.algorithms.monotonic import read_directions
 from distmargin.boosting.features.columns import DerivedColumns, Features, fit_recipes
 from distmargin.boosting.features.family import Derived, Recipe, TrainingRows
 from distmargin.boosting.features.words import likely_words
+from distmargin.boosting.objectives.classes import Classes
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import BoostingParams
+from distmargin.boosting.validation.conformal import HeldOutScores
+from distmargin.boosting.validation.evaluation import Evaluation
 from distmargin.boosting.validation.folds import N_FOLDS, Folds
 from distmargin.boosting.validation.observations import (
     Observations,
@@ -238,6 +241,11 @@ class RawRows:
                 lambda c: derived.offsets(c.dense()).astype(np.float32), chunks
             )
         return np.concatenate(pieces)
+
+    def held_out_scores(self, evaluations: Sequence[Evaluation]) -> HeldOutScores:
+        """Only MarginBoost's classes have prediction sets."""
+        has_sets = self.algorithm.is_tuned and isinstance(self.objective, Classes)
+        return HeldOutScores(evaluations if has_sets else (), self._factors)
 
     def row_set(self, local: LabelledRows) -> RowSet:
         return RowSet(local, self.observations.n_strata, self.collective, self.threads)

@@ -53,7 +53,7 @@ _OF_ONE_RUN = {"warm_start", "n_jobs", "verbose", "callbacks", "checkpoint"}
 
 
 @dataclass(frozen=True)
-class _Probabilities:
+class Probabilities:
     model: BoostedModel
 
     def scores(self, table: Table, threads: Threads) -> Array:
@@ -190,7 +190,7 @@ class BoostedTrees(BaseClassifier):
     def predict_proba(self, X: Any) -> Any:
         """Probabilities by the loss's link, shape (n, m). Lazy on Dask and Spark."""
         self._check_fitted()
-        return self._predict(X, np.asarray, "probability", _Probabilities(self._model))
+        return self._predict(X, np.asarray, "probability", Probabilities(self._model))
 
     def predict_contributions(self, X: Any) -> Any:
         """Each column's part of `decision_function`, by exact path-dependent TreeSHAP.
@@ -260,7 +260,7 @@ class BoostedTrees(BaseClassifier):
         check_is_fitted(self)
         if is_lazy(X):
             for n_rounds in range(1, self.n_estimators_ + 1):
-                scorer = _Probabilities(self._model.first(n_rounds))
+                scorer = Probabilities(self._model.first(n_rounds))
                 yield self._predict(X, np.asarray, "probability", scorer)
         else:
             table = self._schema.table(self._schema.align(X, type(self).__name__))
@@ -330,7 +330,7 @@ class BoostedTrees(BaseClassifier):
         return self._deciding(self._model)
 
     def _deciding(self, model: BoostedModel) -> Scorer:
-        return model if self.costs is None else _Probabilities(model)
+        return model if self.costs is None else Probabilities(model)
 
     def _params(self) -> BoostingParams:
         given = {
@@ -353,6 +353,7 @@ class BoostedTrees(BaseClassifier):
             self._setup,
             self._model.rounds(),
             self._model.scales.tolist(),
+            list(self._model.floors),
         )
 
     def _keep(self, setup: Setup, model: BoostedModel, gains: Gains) -> None:

@@ -11,8 +11,10 @@ from distmargin.boosting.algorithms.adaboost_mh import AdaBoostMH
 from distmargin.boosting.algorithms.adaboost_ml import AdaBoostML
 from distmargin.boosting.algorithms.gentleboost import GentleBoost
 from distmargin.boosting.algorithms.marginboost import MarginBoost
+from distmargin.boosting.automatic import FEWEST_ROWS
 from distmargin.boosting.settings import Auto
-from distmargin.estimators.boosted_trees import AUTO, BoostedTrees
+from distmargin.boosting.validation.conformal import Sets
+from distmargin.estimators.boosted_trees import AUTO, BoostedTrees, Probabilities
 from distmargin.estimators.booster_docs import SHARED_DOCUMENTATION
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses.relative import RELATIVE_LOSSES
@@ -102,6 +104,31 @@ class MarginBoostClassifier(BoostedTrees):
         "monotonic_cst": [list, tuple, np.ndarray, dict, None],
         "score_scale": [Interval(Real, 0, 1, closed="right"), AUTO],
     }
+
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+        """Sets of classes that hold the true one in `coverage` of new rows: booleans, (n, m).
+
+        They are split-conformal, from the rows that the fit or its trial of the rounds held out.
+        So the share holds over all rows like those, and not for each class. A set always holds
+        the likeliest class, so a model that is more accurate than `coverage` covers more.
+
+        `coverage` is rounded up to a whole percent, and above 99% to a tenth or a hundredth of one.
+        Where too few rows were held out to vouch for it, a set holds every class.
+
+        It is lazy on Dask, and on Spark it adds the array column "prediction_set".
+        """
+        self._check_fitted()
+        if not (isinstance(coverage, Real) and 0 < coverage < 1):
+            raise ValueError(f"coverage is {coverage!r}. Pass a share between 0 and 1, as in 0.9.")
+        floors = self._model.floors[-1:]
+        if not np.isfinite(floors).any():
+            raise ValueError(
+                "predict_set needs held-out rows, and none were measured at this model's last "
+                f"round. Fit it with an eval_set, or on {FEWEST_ROWS} rows or more with "
+                'n_estimators and early_stopping left at "auto".'
+            )
+        sets = Sets.covering(coverage, floors[0])
+        return self._predict(X, sets, "prediction_set", Probabilities(self._model))
 
 
 @_documented

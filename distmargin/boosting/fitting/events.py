@@ -4,6 +4,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from distmargin._types import Array
 from distmargin.boosting.algorithms.booster import Booster
 from distmargin.boosting.features.columns import Features
 from distmargin.boosting.fitting.continuing import Lineage
@@ -37,6 +38,7 @@ class Round(NamedTuple):
     trees: list[Tree]
     metrics: dict[str, float]
     scale: float  # on the scores of the model that ends with it
+    floors: Array  # of that model's prediction sets
     stop_reason: StopReason | None  # if it is the last for a reason that replaying cannot show
 
 
@@ -55,6 +57,7 @@ class Start:
     setup: Setup | None = None
     rounds: list[list[Tree]] = field(default_factory=list)
     scales: list[float] = field(default_factory=list)  # of each round
+    floors: list[Array] = field(default_factory=list)  # likewise
     metrics: list[dict[str, float]] = field(default_factory=list)  # not of a warm start's rounds
     stop_reason: StopReason | None = None  # the latest round's
     ending: Ending | None = None

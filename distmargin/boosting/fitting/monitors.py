@@ -1,7 +1,9 @@
 """What a fit knows of each round's quality: its metrics, its scale, and whether to stop."""
 
+from distmargin._types import Array
 from distmargin.boosting.tuning.plan import Curve
 from distmargin.boosting.validation.calibration import next_scale
+from distmargin.boosting.validation.conformal import NO_FLOORS, HeldOutScores
 from distmargin.boosting.validation.eval_metric import Metric, stopping_for
 from distmargin.boosting.validation.evaluation import Evaluation, Measures
 from distmargin.trees.forest import Tree
@@ -26,12 +28,19 @@ class Monitor:
         """Take in a round, and return its metrics. A replayed one has its `scale` already."""
         return {}
 
+    def floors(self) -> Array:
+        """Of prediction sets, after a round that was not replayed."""
+        return NO_FLOORS
+
 
 class PlannedMonitor(Monitor):
-    """Takes the scale that the trial of the rounds had when it had come as far."""
+    """Takes the scale and floors that the trial of the rounds had when it had come as far."""
 
     def __init__(self, curve: Curve) -> None:
         self._curve, self._n_rounds = curve, 0
+
+    def floors(self) -> Array:
+        return self._curve.floors_after(self._n_rounds)
 
     def record(
         self, trees: list[Tree], known: dict[str, float], scale: float | None
@@ -47,6 +56,7 @@ class ValidatedMonitor(Monitor):
     def __init__(
         self,
         held_out: Evaluation,
+        scores: HeldOutScores,
         metric: Metric | None,
         patience: int | None,
         scale: float,
@@ -55,6 +65,10 @@ class ValidatedMonitor(Monitor):
         self._held_out, self._metric, self._calibrates = held_out, metric, calibrates
         self._stopping = stopping_for(metric, patience) if patience else None
         self._next_scale, self.always_goes_back = scale, metric is not None
+        self._scores = scores
+
+    def floors(self) -> Array:
+        return self._scores.floors()
 
     def inherit(self, trees: list[Tree]) -> None:
         self._held_out.add(trees)

@@ -55,7 +55,8 @@ class RoundLoop:
                     booster.stop_reason = booster.stop_reason or "no_progress"
                 self.rounds.append(trees)
                 metrics = {"train_loss": booster.loss, **self._monitor.record(trees, {}, None)}
-                yield Round(trees, metrics, self._monitor.scale, booster.stop_reason)
+                floors = self._monitor.floors()
+                yield Round(trees, metrics, self._monitor.scale, floors, booster.stop_reason)
         self.stop_reason = reason
         if (best := self._monitor.best_round) is not None and (
             reason == "early_stopping" or self._monitor.always_goes_back

@@ -10,6 +10,7 @@ from distmargin.boosting.fitting.continuing import MOST_MARKS, Lineage
 from distmargin.boosting.fitting.events import Setup
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.tuning.plan import Curve, Plan
+from distmargin.boosting.validation.conformal import read_floors
 from distmargin.data.schema import Schema
 from distmargin.model_file import ModelFile, require
 
@@ -60,6 +61,7 @@ def _migrated_plan(saved: dict[str, Any], file: ModelFile) -> Plan:
             is_validated="validation_error" in figures
             and parameters["early_stopping"] is not False,
         )
-    curve = Curve(1.0, file.array("rehearsal", np.float64, None, None)[:, :3])
+    figures = file.array("rehearsal", np.float64, None, None)[:, :3]
+    curve = Curve(1.0, figures, read_floors(file, "trial_floors", len(figures)))
     require(curve.figures.shape[1] == 3, "its trial's curve is malformed")
     return replace(plan, curve=curve, n_rounds=len(curve.figures), has_converged=True)

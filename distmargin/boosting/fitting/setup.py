@@ -177,9 +177,13 @@ def _monitor(plan: Plan, dataset: Dataset, raw: RawRows, scale: float) -> Monito
     is_free = params.score_scale == "auto"
     scale = scale if params.score_scale == "auto" else params.score_scale
     if dataset.validation is None:
-        return PlannedMonitor(plan.curve) if plan.curve and is_free else Monitor(scale)
+        if plan.curve and (is_free or (plan.curve.figures[:, 0] == scale).all()):
+            return PlannedMonitor(plan.curve)
+        return Monitor(scale)
+    held_out = Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective)
     return ValidatedMonitor(
-        Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective),
+        held_out,
+        raw.held_out_scores([held_out]),
         metric_for(params.eval_metric, raw.objective),
         params.n_iter_no_change if plan.is_validated else None,
         scale,

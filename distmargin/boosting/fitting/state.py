@@ -38,6 +38,7 @@ class BoostingState(Start):
             self,
             rounds=[*self.rounds],
             scales=[*self.scales],
+            floors=[*self.floors],
             metrics=[*self.metrics],
             trial_results=dict(self.trial_results),
         )
@@ -59,17 +60,21 @@ class BoostingState(Start):
         if isinstance(event, Round):
             self.rounds.append(event.trees)
             self.scales.append(event.scale)
+            self.floors.append(event.floors)
             self.metrics.append(event.metrics)
             self.stop_reason = event.stop_reason
             return event.metrics
         self.ending = event
-        del self.rounds[event.n_rounds :], self.scales[event.n_rounds :]
+        for each in (self.rounds, self.scales, self.floors):
+            del each[event.n_rounds :]
         return None
 
     def model(self) -> BoostedModel:
         assert self.setup is not None
         objective = self.algorithm.objective(self.setup.schema, self.params)
-        return BoostedModel.of(self.rounds, self.scales, self.setup.features, objective)
+        return BoostedModel.of(
+            self.rounds, self.scales, self.floors, self.setup.features, objective
+        )
 
     def gains(self) -> Gains:
         """Of all rounds but those that a warm start began with."""
@@ -102,6 +107,7 @@ class BoostingState(Start):
         schema, n_inherited = Schema.from_json(saved["schema"]), self.n_rounds
         model = BoostedModel.read(file, schema, self.algorithm, self.params)
         self.rounds, self.scales = model.rounds(), model.scales.tolist()
+        self.floors = list(model.floors)
         gains = file.array("split_gains", np.float64, len(model.forest.splits))
         for tree, own in zip(self.trees(), np.split(gains, model.forest.starts[1:]), strict=False):
             tree.structure.gains[:] = own

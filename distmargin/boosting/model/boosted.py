@@ -11,6 +11,7 @@ from distmargin.boosting.algorithms.booster import Booster
 from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.settings import BoostingParams
+from distmargin.boosting.validation.conformal import COVERAGES, read_floors
 from distmargin.compute.threads import Threads
 from distmargin.data.one_row import Row
 from distmargin.data.schema import Schema
@@ -30,12 +31,14 @@ class BoostedModel:
     objective: Objective
     derived: DerivedColumns
     scales: Array  # (rounds,): the factor on the trees' sums, in the model that ends with each
+    floors: Array  # (rounds, coverages): of those models' prediction sets, or NaN
 
     @classmethod
     def of(
         cls,
         rounds: Sequence[list[Tree]],
         scales: Sequence[float],
+        floors: Sequence[Array],
         features: Features,
         objective: Objective,
     ) -> "BoostedModel":
@@ -43,7 +46,8 @@ class BoostedModel:
             [tree for trees in rounds for tree in trees], features.bins, objective.n_scores
         )
         starts = np.cumsum([0, *map(len, rounds)])
-        return cls(forest, starts, objective, features.derived, np.array(scales, np.float64))
+        table = np.array(floors, np.float32).reshape(len(rounds), len(COVERAGES))
+        return cls(forest, starts, objective, features.derived, np.array(scales, np.float64), table)
 
     @property
     def features(self) -> Features:
@@ -64,7 +68,9 @@ class BoostedModel:
     def first(self, n_rounds: int) -> "BoostedModel":
         forest = self.forest.first(int(self.round_starts[n_rounds]))
         starts, scales = self.round_starts[: n_rounds + 1], self.scales[:n_rounds]
-        return replace(self, forest=forest, round_starts=starts, scales=scales)
+        return replace(
+            self, forest=forest, round_starts=starts, scales=scales, floors=self.floors[:n_rounds]
+        )
 
     def scores(self, table: Table, threads: Threads) -> Scores:
         """The margin vectors."""
@@ -116,7 +122,11 @@ class BoostedModel:
         return sums
 
     def arrays(self) -> dict[str, Array]:
-        own = {"round_starts": self.round_starts, "round_scales": self.scales}
+        own = {
+            "round_starts": self.round_starts,
+            "round_scales": self.scales,
+            "round_floors": self.floors,
+        }
         return {**forest_arrays(self.forest), **self.derived.arrays(), **own}
 
     @classmethod
@@ -134,4 +144,5 @@ class BoostedModel:
         if file.version >= 3:
             scales = file.array("round_scales", np.float64, len(scales))
         require(((scales > 0) & (scales <= 1)).all(), "a round's scale is impossible")
-        return cls(forest, starts, algorithm.objective(schema, params), derived, scales)
+        floors = read_floors(file, "round_floors", len(scales))
+        return cls(forest, starts, algorithm.objective(schema, params), derived, scales, floors)

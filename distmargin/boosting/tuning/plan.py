@@ -9,6 +9,7 @@ from distmargin._types import Array
 from distmargin.boosting import automatic
 from distmargin.boosting.dataset import RawRows
 from distmargin.boosting.settings import MAX_LEAVES, RoundParams
+from distmargin.boosting.validation.conformal import NO_FLOORS, read_floors
 from distmargin.boosting.validation.folds import Split
 from distmargin.engines.state import Decision
 from distmargin.model_file import ModelFile, require
@@ -22,6 +23,7 @@ class Curve(NamedTuple):
 
     pace: float  # its rounds for each of the fit's
     figures: Array  # (rounds, 3): the scale, and the objective's two held-out metrics
+    floors: Array  # (rounds, coverages): of prediction sets
 
     def scale(self, n_rounds: int) -> float:
         """For the fit after so many rounds."""
@@ -32,6 +34,14 @@ class Curve(NamedTuple):
         """Of the trial's round that had come nearest as far."""
         nearest = min(max(round(n_rounds * self.pace), 1), len(self.figures))
         return [float(each) for each in self.figures[nearest - 1, 1:]]
+
+    def floors_after(self, n_rounds: int) -> Array:
+        """Between those of the trial's rounds. There are none far outside them."""
+        done, part = divmod(n_rounds * self.pace + 1e-9, 1)
+        if not 1 <= done <= len(self.floors):
+            return NO_FLOORS
+        around = self.floors[int(done) - 1 : int(done) + 1]
+        return np.asarray(around[0] + part * (around[-1] - around[0]), np.float32)
 
 
 @dataclass(frozen=True)
@@ -84,14 +94,18 @@ class Plan:
             "curve": self.curve and self.curve.pace,
             "decisions": [asdict(each) for each in self.decisions],
         }
-        return saved, {"trial_curve": self.curve.figures if self.curve else np.empty((0, 3))}
+        if self.curve is None:
+            return saved, {}
+        return saved, {"trial_curve": self.curve.figures, "trial_floors": self.curve.floors}
 
     @classmethod
     def read(cls, saved: dict[str, Any], file: ModelFile, n_inputs: int) -> "Plan":
         """The inverse of `export`, with every figure checked."""
         curve = None
         if saved["curve"] is not None:
-            curve = Curve(float(saved["curve"]), file.array("trial_curve", np.float64, None, 3))
+            figures = file.array("trial_curve", np.float64, None, 3)
+            floors = read_floors(file, "trial_floors", len(figures))
+            curve = Curve(float(saved["curve"]), figures, floors)
         plan = cls(
             float(saved["learning_rate"]),
             int(saved["max_leaves"]),
@@ -117,7 +131,7 @@ class Plan:
         is_sound &= 0 < self.subsample <= 1 and all(0 <= each < n_inputs for each in self.ignored)
         require(is_sound and self.split in (None, *get_args(Split)), "its plan is impossible")
         if self.curve:
-            pace, figures = self.curve
+            pace, figures, _ = self.curve
             is_whole = len(figures) and np.isfinite(figures).all() and 0 < pace <= 1
             require(is_whole and (figures[:, 0] > 0).all(), "its trial's curve is malformed")
         return self

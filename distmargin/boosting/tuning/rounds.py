@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from distmargin._types import Array
 from distmargin.boosting import automatic
 from distmargin.boosting.dataset import Dataset, RawRows
 from distmargin.boosting.tuning.plan import Curve, Plan
@@ -43,6 +44,7 @@ class _Figures(NamedTuple):
     error: float
     loss: float
     metric: float  # the named one, as a loss
+    floors: Array
 
 
 class _Result(NamedTuple):
@@ -70,7 +72,7 @@ def try_rounds(
         ]
         n_held_out = sum(trial.held_out.rows.n_rows for trial in trials)
         metric = metric_for(params.eval_metric, raw.objective)
-        rounds = _rounds(trials, metric, inherited.scale)
+        rounds = _rounds(raw, trials, metric, inherited.scale)
         if params.n_estimators == "auto":
             return _Result(*_to_best(rounds, metric, params.n_iter_no_change), n_held_out)
         n_rounds = math.ceil((params.n_estimators - len(inherited.rounds)) * rate / step)
@@ -90,15 +92,21 @@ def try_rounds(
         ending = "stopped improving" if has_converged else "was still improving"
         reason = f"a trial at a rate of {step:.3g} {ending} after {result.best_round} rounds"
         yield from log.decide(f"n_estimators={n_rounds}, learning_rate={rate:.3g}", True, reason)
-    curve = Curve(rate / step, np.array(result.curve)[:, :3])
+    figures, floors = zip(*((each[:3], each.floors) for each in result.curve), strict=True)
+    curve = Curve(rate / step, np.array(figures), np.array(floors))
     return replace(plan, curve=curve, split=raw.folds.split, n_held_out=result.n_held_out)
 
 
-def _rounds(trials: list[Trial], metric: Metric | None, scale: float) -> Iterator[_Figures]:
+def _rounds(
+    raw: RawRows, trials: list[Trial], metric: Metric | None, scale: float
+) -> Iterator[_Figures]:
     """Advance the trials round by round, and yield their pooled figures."""
     shares = np.array([trial.held_out.rows.total_weight for trial in trials])
     shares /= math.fsum(shares)
+    scores = raw.held_out_scores([trial.held_out for trial in trials])
     while True:
+        if raw.params.score_scale != "auto":
+            scale = raw.params.score_scale
         for trial in trials:
             trial.advance()
         each = np.array([trial.held_out.measure(scale) for trial in trials])
@@ -110,7 +118,7 @@ def _rounds(trials: list[Trial], metric: Metric | None, scale: float) -> Iterato
                 for trial, own in zip(trials, each, strict=True)
             ]
             value = metric.as_loss(metric.pooled(np.array(values), shares))
-        yield _Figures(scale, pooled.error, pooled.loss, value)
+        yield _Figures(scale, pooled.error, pooled.loss, value, scores.floors())
         scale = next_scale(scale, pooled)
 
 

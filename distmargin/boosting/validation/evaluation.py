@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.boosting.objectives.objective import LOSS, Objective
+from distmargin.boosting.objectives.objective import ERROR, LOSS, Objective
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.validation.eval_metric import Metric
 from distmargin.boosting.validation.folds import N_BLOCKS
@@ -39,6 +39,11 @@ class Evaluation:
         rows = self.rows
         forest = Forest.of(trees, self._bins, self._objective.n_scores)
         forest.add_scores(rows.local.layout, rows.local.binned, self._scores, rows.threads)
+
+    @property
+    def errors(self) -> Array:
+        """Each row's error, as last measured."""
+        return np.asarray(self._terms[ERROR])
 
     @property
     def losses(self) -> Array:
