@@ -196,7 +196,7 @@ def chaos(n_fits: int, seed: int) -> bool:
 
 def one_kill(n_rows: int | None, n_rounds: int, repeats: int) -> bool:
     frame = pd.read_parquet(DATA).query("not test").drop(columns="test")[:n_rows]
-    model = distmargin.MarginBoostClassifier(n_estimators=n_rounds, verbose=False)
+    model = distmargin.MarginBoostClassifier(n_estimators=n_rounds, subsample=1.0, verbose=False)
     clone(model).set_params(n_estimators=2).fit(frame, "label")  # compiles
 
     def timed(victim: int | None, at_round: int = 0) -> tuple[Any, float, float]:

@@ -38,18 +38,22 @@ class Contender(ABC):
             return Path(path).read_bytes()
 
 
+def racer(rounds: int, settings: Settings) -> Settings:
+    """MarginBoost's parameters in a race: so many rounds, on every row unless the settings say."""
+    fixed = {"early_stopping": False, "subsample": 1.0, "category_penalty": 1.0}
+    return {"n_estimators": rounds, "ignored_features": None, **fixed, **settings}
+
+
 class MarginBoost(Contender):
     def fit(
         self, data: Split, settings: Settings, rounds: int, threads: int, observe: Observer,
         watch: bool = False,
     ) -> Any:  # fmt: skip
         model = MarginBoostClassifier(
-            n_estimators=rounds,
-            early_stopping=False,
             n_jobs=threads,
             verbose=False,
             callbacks=[lambda progress: observe(progress.metrics.get("validation_error"))],
-            **settings,
+            **racer(rounds, settings),
         )
         return model.fit(data.X, data.y, eval_set=data[2:] if watch else None)
 

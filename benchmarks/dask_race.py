@@ -10,7 +10,7 @@ import numpy as np
 import search
 import sets
 import xgboost.dask
-from contenders import CONTENDERS
+from contenders import CONTENDERS, racer
 from distributed import Client, LocalCluster, wait
 from timing import Stopwatch, table
 
@@ -42,8 +42,8 @@ def spread(client: Any, data: sets.Split, n_workers: int) -> list[Any]:
 
 def fit_ours(X: Any, y: Any) -> Any:
     trial = search.best("covertype", "MarginBoost")
-    fixed = {"n_estimators": trial["rounds"], "early_stopping": False, "verbose": False}
-    return MarginBoostClassifier(**fixed, **trial["settings"]).fit(X, y)
+    settings = racer(trial["rounds"], trial["settings"])
+    return MarginBoostClassifier(verbose=False, **settings).fit(X, y)
 
 
 def fit_lightgbm(X: Any, y: Any) -> Any:

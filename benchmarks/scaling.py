@@ -9,6 +9,7 @@ import numpy as np
 import search
 import sets
 import xgboost.dask
+from contenders import racer
 from dask_race import spread, two_workers
 from distributed import wait
 from simulator import LOOPBACK, Outcome, in_process, measure_costs, simulate
@@ -76,10 +77,10 @@ def scaling(clock: Stopwatch) -> Iterator[str]:
     data, trial = sets.load("covertype"), search.best("covertype", "MarginBoost")
     few, many = (data.X.to_numpy(np.float32), data.y), jittered_copies(data.X, data.y)
     booster = functools.partial(MarginBoostClassifier, verbose=False)
-    racer = {"n_estimators": trial["rounds"], "early_stopping": False, **trial["settings"]}
-    large = {"n_estimators": 20, "max_leaf_nodes": 3000, "early_stopping": True}
+    quick = racer(trial["rounds"], trial["settings"])
+    large = {"n_estimators": 20, "max_leaf_nodes": 3000, "early_stopping": True, "subsample": 1.0}
     work = {
-        "MarginBoost to 3.2%": (functools.partial(booster, **racer), few),
+        "MarginBoost to 3.2%": (functools.partial(booster, **quick), few),
         "MarginBoost": (functools.partial(booster, **large), many),
         "Linear SVM": (functools.partial(LinearMultiSVC, standardize=True, verbose=False), many),
     }

@@ -14,6 +14,7 @@ import numpy as np
 import pyarrow as pa
 import search
 import sets
+from contenders import racer
 from pyspark.ml.feature import VectorAssembler
 from pyspark.sql import SparkSession
 from timing import Stopwatch, table
@@ -47,8 +48,8 @@ def stored_frame(spark: Any, data: sets.Split) -> Any:
 
 def fit_ours(frame: Any) -> Any:
     trial = search.best("covertype", "MarginBoost")
-    fixed = {"n_estimators": trial["rounds"], "early_stopping": False, "verbose": False}
-    return MarginBoostClassifier(**fixed, **trial["settings"]).fit(frame, "label")
+    settings = racer(trial["rounds"], trial["settings"])
+    return MarginBoostClassifier(verbose=False, **settings).fit(frame, "label")
 
 
 def fit_theirs(frame: Any, rounds: int | None = None) -> Any:

@@ -21,7 +21,13 @@ BOOSTERS = [
 ]
 
 # For tests that are not about tuning. With a number for `n_estimators`, MarginBoost runs no trial.
-NO_TRIALS = {"derived_features": False, "max_bins": 63, "category_penalty": 1.0, "score_scale": 1.0}
+NO_TRIALS = {
+    "derived_features": False,
+    "ignored_features": None,
+    "max_bins": 63,
+    "category_penalty": 1.0,
+    "score_scale": 1.0,
+}
 
 
 def numbers(n_rows=300, n_classes=3, seed=0, noise=0.7):
@@ -68,6 +74,44 @@ def shops(n_rows, n_shops, seed=0):
     return pd.DataFrame(
         {"shop": [f"shop {i}" for i in shop], "x": rng.random(n_rows), "label": label}
     )
+
+
+def tickets(n_rows=900, seed=0):
+    """An id, text, a zoned time and a large category, of which the last three each tell a class."""
+    rng = np.random.default_rng(seed)
+    topic, shop = rng.integers(0, 2, n_rows), rng.integers(0, 300, n_rows)
+    hours = rng.integers(0, 24 * 400, n_rows)
+    opened = pd.Timestamp("2023-01-01", tz="Europe/Paris") + pd.to_timedelta(hours, "h")
+    label = np.where(opened.hour < 7, 2, np.where(shop % 3, topic, 3))
+    words = rng.integers(0, 200, (n_rows, 2))
+    return pd.DataFrame(
+        {
+            "ticket_id": rng.permutation(n_rows),
+            "customer": rng.integers(0, 150, n_rows),
+            "note": [
+                f"w{a} {['refund', 'broken'][each]} w{b}"
+                for each, (a, b) in zip(topic, words, strict=True)
+            ],
+            "opened": opened,
+            "shop": [f"s{each}" for each in shop],
+            "amount": rng.normal(size=n_rows).round(1),
+            "label": np.where(rng.random(n_rows) < 0.1, rng.integers(0, 4, n_rows), label),
+        }
+    )
+
+
+class TrialWatcher:
+    """A callback that keeps the tuner's decisions, and ends the tuning at number `last`."""
+
+    def __init__(self, last=None):
+        self.last, self.choices = last, []
+
+    def __call__(self, progress):
+        return False
+
+    def on_trial(self, decision):
+        self.choices.append(decision.choice)
+        return decision.number == self.last
 
 
 def on_ranks(frame, n_ranks, seed=0, weights=None):

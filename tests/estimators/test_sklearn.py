@@ -4,11 +4,14 @@ import sys
 
 import numpy as np
 import pytest
-from samples import BOOSTERS, mixed_frame
-from sklearn.model_selection import GridSearchCV
+import sklearn
+from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers
+from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from distmargin import MarginBoostClassifier
+
+QUICK = {MarginBoostClassifier: NO_TRIALS}
 
 
 def exceptions(estimator):
@@ -23,11 +26,26 @@ def exceptions(estimator):
 
 
 @parametrize_with_checks(
-    [booster(n_estimators=20) for booster in BOOSTERS], expected_failed_checks=exceptions
+    [
+        MarginBoostClassifier(),
+        *(booster(n_estimators=20, **QUICK.get(booster, {})) for booster in BOOSTERS),
+    ],
+    expected_failed_checks=exceptions,
 )
 def test_check_estimator(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or the check of that API skips itself
     check(estimator)
+
+
+def test_groups_that_are_routed_to_a_splitter_reach_the_fits_own_folds():
+    (X, y), groups = numbers(), np.arange(300) // 5
+    model = MarginBoostClassifier(n_estimators=4, derived_features=False)
+    with sklearn.config_context(enable_metadata_routing=True):
+        options = {"return_estimator": True, "return_indices": True}
+        found = cross_validate(model, X, y, cv=GroupKFold(2), params={"groups": groups}, **options)
+    fitted, rows = found["estimator"][0], found["indices"]["train"][0]
+    assert fitted.validation_["split"] == "groups"
+    assert fitted.validation_ == model.fit(X[rows], y[rows], groups=groups[rows]).validation_
 
 
 def test_a_grid_search_with_numpy_values_on_a_frame():

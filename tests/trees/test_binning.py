@@ -11,10 +11,10 @@ from hypothesis.extra.numpy import arrays
 from samples import binned_rows
 from scipy import sparse
 
+from distmargin.boosting.validation import observations
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import ExactSums
 from distmargin.compute.threads import Threads
-from distmargin.data import holdout
 from distmargin.data.part import Part, RankData
 from distmargin.data.table import ColumnTable
 from distmargin.trees.binning.layout import SPARSE, UNUSED
@@ -79,7 +79,7 @@ def test_one_hot_groups_become_one_column_each():
 
 
 def test_what_the_sample_misses_is_still_found(monkeypatch):
-    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 20)
+    monkeypatch.setattr(observations, "SAMPLE_SIZE", 20)
     rng = np.random.default_rng(0)
     X = np.hstack([rng.random((3000, 30)) < 0.02, rng.random((3000, 1))])
     dataset = binned(X)
@@ -111,7 +111,7 @@ def test_columns_of_any_type_and_stride_are_read_as_their_sparse_twin(dtype):
 
 
 def test_a_bundle_that_the_sample_allowed_is_broken_up(monkeypatch):
-    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 20)
+    monkeypatch.setattr(observations, "SAMPLE_SIZE", 20)
     X = np.column_stack([np.eye(2)[np.arange(3000) % 2], np.arange(3000.0)])
     X[7], X[9] = (1, 1, 7), (0, 0, 9)
     dataset = binned(X)
