@@ -76,7 +76,9 @@ def try_rounds(
         if params.n_estimators == "auto":
             return _Result(*_to_best(rounds, metric, params.n_iter_no_change), n_held_out)
         n_rounds = math.ceil((params.n_estimators - len(inherited.rounds)) * rate / step)
-        return _Result(list(itertools.islice(rounds, n_rounds)), 0, False, n_held_out)
+        # A number may be only a bound, as for a fit that a callback will end.
+        curve = list(itertools.islice(rounds, min(n_rounds, _MOST_ROUNDS)))
+        return _Result(curve, 0, False, n_held_out)
 
     result = yield from log.result(("rounds", repr(plan)), run)
     if params.n_estimators == "auto":
