@@ -11,7 +11,11 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from distmargin import MarginBoostClassifier
 
-QUICK = {MarginBoostClassifier: NO_TRIALS}
+CHECKED = [
+    MarginBoostClassifier(),
+    MarginBoostClassifier(n_estimators=20, **NO_TRIALS),
+    *(each(n_estimators=20) for each in BOOSTERS if each is not MarginBoostClassifier),
+]
 
 
 def exceptions(estimator):
@@ -25,13 +29,7 @@ def exceptions(estimator):
     }
 
 
-@parametrize_with_checks(
-    [
-        MarginBoostClassifier(),
-        *(booster(n_estimators=20, **QUICK.get(booster, {})) for booster in BOOSTERS),
-    ],
-    expected_failed_checks=exceptions,
-)
+@parametrize_with_checks(CHECKED, expected_failed_checks=exceptions)
 def test_check_estimator(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")  # or the check of that API skips itself
     check(estimator)
