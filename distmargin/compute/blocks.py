@@ -58,16 +58,7 @@ def count(array: Array) -> int:
     return 1 if array.ndim == 1 else int(array.shape[-1])
 
 
-@inline
-def load(array: Array, entry: Any, block: int) -> Vector:
-    """One block of an entry."""
-    return simd.load(array, np.int64(entry) * count(array) + block)
-
-
-@inline
-def store(array: Array, entry: Any, block: int, vector: Vector) -> None:
-    """Set one block of an entry."""
-    simd.store(array, np.int64(entry) * count(array) + block, vector)
+load, store = simd.load_block, simd.store_block
 
 
 @inline

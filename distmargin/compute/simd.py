@@ -265,6 +265,36 @@ def store(_: Any, array: Any, index: Any, vector: Any) -> Any:
     return types.void(array, index, _vector_of(array)), build
 
 
+def _block_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    array = signature.args[0]
+    entry, block = (context.cast(builder, args[i], signature.args[i], types.intp) for i in (1, 2))
+    if array.ndim > 1:
+        shape = context.make_array(array)(context, builder, args[0]).shape
+        entry = builder.mul(entry, builder.extract_value(shape, array.ndim - 1))
+    flat = types.void(array, types.intp), (args[0], builder.add(entry, block))
+    return _vector_address(context, builder, *flat)
+
+
+@_intrinsic
+def load_block(_: Any, array: Any, entry: Any, block: Any) -> Any:
+    """`array[entry, block]` as a vector. In one dimension each entry is one block."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_block_address(context, builder, signature, args), align=1)
+
+    return _vector_of(array)(array, entry, block), build
+
+
+@_intrinsic
+def store_block(_: Any, array: Any, entry: Any, block: Any, vector: Any) -> Any:
+    """`array[entry, block] = vector`."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.store(args[3], _block_address(context, builder, signature, args), align=1)
+
+    return types.void(array, entry, block, _vector_of(array)), build
+
+
 def _address_of_four(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     four = context.get_value_type(_VectorType(signature.args[0].dtype, 4))
     return builder.bitcast(_address(context, builder, signature, args, 4), four.as_pointer())
@@ -439,15 +469,39 @@ def prefetch_vector(_: Any, array: Any, index: Any) -> Any:
 
 
 @_intrinsic
-def peek(_: Any, address: Any, offset: Any, dtype: Any) -> Any:
-    """The scalar that lies `offset` bytes from a raw address. Nothing checks its bounds."""
+def widen(_: Any, address: Any, stride: Any, dtype: Any, out: Any) -> Any:
+    """Fill `out`, contiguous float64, with the scalars `stride` bytes apart from a raw address.
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        byte = builder.gep(builder.inttoptr(args[0], cgutils.voidptr_t), [args[1]])
-        pointer = context.get_value_type(dtype.instance_type).as_pointer()
-        return builder.load(builder.bitcast(byte, pointer), align=1)
+    Nothing checks their bounds. The calling function is compiled with its loops as they stand.
+    """
+    element, lanes = dtype.instance_type, 8
+    assert out.dtype == types.float64
+    assert out.is_c_contig
 
-    return dtype.instance_type(types.intp, types.intp, dtype), build
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        builder.function.attributes.update(["noinline", "optsize"])
+        source, step = builder.inttoptr(args[0], cgutils.voidptr_t), args[1]
+        target, intp = context.make_array(out)(context, builder, args[3]), cgutils.intp_t
+
+        def copy(start: Any, stop: Any, count: int) -> None:
+            narrow = context.get_value_type(_VectorType(element, count))
+            wide = ir.VectorType(ir.DoubleType(), count)
+            with cgutils.for_range_slice(builder, start, stop, intp(count)) as (index, _):
+                cell = builder.gep(source, [builder.mul(index, step)])
+                value = builder.load(builder.bitcast(cell, narrow.as_pointer()), align=1)
+                if isinstance(element, types.Integer):
+                    value = (builder.sitofp if element.signed else builder.uitofp)(value, wide)
+                elif element != types.float64:
+                    value = builder.fpext(value, wide)
+                place = builder.bitcast(builder.gep(target.data, [index]), wide.as_pointer())
+                builder.store(value, place, align=1)
+
+        is_packed = builder.icmp_signed("==", step, intp(element.bitwidth // 8))
+        n_together = builder.select(is_packed, builder.and_(target.nitems, intp(-lanes)), intp(0))
+        copy(intp(0), n_together, lanes)
+        copy(n_together, target.nitems, 1)
+
+    return types.void(types.intp, types.intp, dtype, out), build
 
 
 @_intrinsic

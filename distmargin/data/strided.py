@@ -11,7 +11,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.compute import simd
-from distmargin.compute.jit.kernel import inline, subroutine
+from distmargin.compute.jit.kernel import subroutine
 
 BLOCK_ROWS = 256
 
@@ -44,30 +44,20 @@ def read(column: Any, first_row: int, out: Array) -> None:
     """Fill `out` with a described column's cells from `first_row` on."""
     address, stride, kind = column.address + first_row * column.stride, column.stride, column.kind
     if kind == 0:
-        _convert(address, stride, np.float64, 8, out)
+        simd.widen(address, stride, np.float64, out)
     elif kind == 1:
-        _convert(address, stride, np.float32, 4, out)
+        simd.widen(address, stride, np.float32, out)
     elif kind == 2:
-        _convert(address, stride, np.int64, 8, out)
+        simd.widen(address, stride, np.int64, out)
     elif kind == 3:
-        _convert(address, stride, np.int32, 4, out)
+        simd.widen(address, stride, np.int32, out)
     elif kind == 4:
-        _convert(address, stride, np.int16, 2, out)
+        simd.widen(address, stride, np.int16, out)
     elif kind == 5:
-        _convert(address, stride, np.int8, 1, out)
+        simd.widen(address, stride, np.int8, out)
     elif kind == 6:
-        _convert(address, stride, np.uint32, 4, out)
+        simd.widen(address, stride, np.uint32, out)
     elif kind == 7:
-        _convert(address, stride, np.uint16, 2, out)
+        simd.widen(address, stride, np.uint16, out)
     else:
-        _convert(address, stride, np.uint8, 1, out)
-
-
-@inline
-def _convert(address: int, stride: int, dtype: Any, size: int, out: Array) -> None:
-    if stride == size:  # a constant stride vectorises
-        for i in range(len(out)):
-            out[i] = simd.peek(address, i * size, dtype)
-    else:
-        for i in range(len(out)):
-            out[i] = simd.peek(address, i * stride, dtype)
+        simd.widen(address, stride, np.uint8, out)

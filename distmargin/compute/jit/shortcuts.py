@@ -1,9 +1,8 @@
 """Work of numba's that kernels can do without. This too uses its private interface."""
 
 import contextlib
-import functools
 import gc
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,14 +10,14 @@ from numba.core import compiler, types
 from numba.core.codegen import JITCodeLibrary
 
 _WRAPPER = "_ZN7cpython"  # starts the name of a function through which Python calls
-# The passes for array expressions, comprehensions, `with`, `literally` and `literal_unroll`.
 _NEEDLESS = {
-    "InlineClosureLikes",
-    "NopythonRewrites",
+    "InlineClosureLikes",  # closures and comprehensions
+    "NopythonRewrites",  # array expressions
     "WithLifting",
     "FindLiterallyCalls",
     "LiteralUnroll",
     "LiteralPropagationSubPipelinePass",
+    "IRLegalization",  # deletes each variable, for the sake of reference counts
 }
 
 
@@ -62,16 +61,20 @@ class _Library(JITCodeLibrary):  # type: ignore[misc]
         self._finalized = True
 
 
-def _remembering(resolve: Callable[..., Any]) -> Callable[..., Any]:
+_resolve_call = types.BaseFunction.get_call_type
+_resolved: dict[Any, Any] = {}
+
+
+def _resolve_call_once(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
     """At each `+` or `[]` that it meets, numba would try all their dozens of definitions again."""
-    remembered = functools.cache(lambda *call: resolve(*call, {}))
-
-    def resolve_once(function: Any, context: Any, arguments: Any, keywords: Any) -> Any:
-        if keywords:
-            return resolve(function, context, arguments, keywords)
-        return remembered(function, context, tuple(arguments))
-
-    return resolve_once
+    call = function, context, tuple(arguments), tuple(dict(keywords).items())
+    if call in _resolved:
+        return _resolved[call]
+    signature = _resolve_call(function, context, arguments, keywords)
+    # Not for an overload, which is compiled anew for each caller's options.
+    if function.get_impl_key(signature) is function.typing_key:
+        _resolved[call] = signature
+    return signature
 
 
 @contextlib.contextmanager
@@ -84,7 +87,7 @@ def taking_shortcuts(context: Any) -> Iterator[None]:
         context.refresh()  # the first time, this compiles numba's runtime, which must be real
         for owner, name, value in [
             (context.codegen(), "_library_class", _Library),
-            (types.BaseFunction, "get_call_type", _remembering(types.BaseFunction.get_call_type)),
+            (types.BaseFunction, "get_call_type", _resolve_call_once),
         ]:
             undo.callback(setattr, owner, name, getattr(owner, name))
             setattr(owner, name, value)
