@@ -49,6 +49,13 @@ class Ranking(NamedTuple):
         return self._tallied(self.levels >> n_more, self.counts, self.n_dropped + n_more)
 
     @property
+    def thresholds(self) -> Array:
+        """The lowest probability on each level."""
+        levels = self.levels << self.n_dropped
+        nearest_end = np.minimum(levels, 2 * _BITS_OF_HALF - levels).view(np.float64)
+        return np.asarray(np.where(levels > _BITS_OF_HALF, 1 - nearest_end, nearest_end))
+
+    @property
     def auc(self) -> float:
         """A pair of rows on one level counts half. NaN without both kinds of rows."""
         others, own = self.counts

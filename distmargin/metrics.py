@@ -16,7 +16,7 @@ from distmargin.data.findings import gathering, report
 from distmargin.data.part import Part, as_column, as_matrix, check_lengths
 from distmargin.engines.choice import is_spark_frame, measure_parts
 from distmargin.engines.dask.partitions import persist_for_counting
-from distmargin.estimators.access import schema_of
+from distmargin.estimators.access import class_order, schema_of
 from distmargin.estimators.base import BaseClassifier
 
 __all__ = ["Metrics", "evaluate"]
@@ -29,6 +29,7 @@ _RELIABILITY_BINS = 10
 class Metrics:
     """What `evaluate` returns. `a + b` covers the rows of both.
 
+    `classes` are sorted, or in the order of the ordered Categorical that the model learnt.
     A row whose label is not among `classes` counts as wrong. An undefined ratio is NaN.
     """
 
@@ -47,6 +48,9 @@ class Metrics:
 
     def __add__(self, other: "Metrics") -> "Metrics":
         if not np.array_equal(self.classes, other.classes):
+            fewer, more = sorted((self, other), key=lambda each: each.n_rows)
+            if not fewer.n_rows and set(self.classes) == set(other.classes):
+                return more  # `empty(model.classes_)` knows nothing of the label's order
             raise ValueError("Only metrics of models with the same classes can be added.")
         mine, theirs = self._total_log_loss, other._total_log_loss
         total = None if mine is None or theirs is None else mine + theirs
@@ -158,7 +162,7 @@ def evaluate(model: Any, X: Any, y: Any) -> Metrics:
     if hasattr(model, "predict_proba"):
         with gathering():  # the same again
             results.append(model.predict_proba(held.features))
-    return _count(model.classes_, *dask.compute(*results, traverse=False))
+    return _count(model.classes_, class_order(model), *dask.compute(*results, traverse=False))
 
 
 def unknown_label(metrics: Metrics) -> Any:
@@ -179,6 +183,17 @@ def reliability(metrics: Metrics) -> Array | None:
     return np.array([rows, claimed / rows, true / rows])
 
 
+def along_thresholds(metrics: Metrics, position: int) -> Array:
+    """Rising thresholds on a class's probability, and the other rows and its own that reach each.
+
+    The shape is (3, thresholds). All rows reach the first, and none is counted at the last. Of two
+    classes only the second has them.
+    """
+    ranking = metrics._rankings[position - (len(metrics.classes) == 2)]
+    reaching = ranking.counts[:, ::-1].cumsum(axis=1)[:, ::-1]
+    return np.column_stack([np.vstack([ranking.thresholds, reaching]), [1, 0, 0]])
+
+
 def _evaluate_on_workers(model: Any, whole: Part) -> Metrics:
     """Labels and features come from one copy of each partition, whose order may not repeat."""
     # An engine runs a task on each core, and callbacks may hold what cannot travel.
@@ -191,15 +206,17 @@ def _evaluate_part(model: Any, part: Part) -> Metrics:
     return evaluate(model, part.features, part.labels)
 
 
-def _count(classes: Array, labels: Any, predicted: Any, probabilities: Any = None) -> Metrics:
-    labels, m = as_column(labels), len(classes)
+def _count(
+    classes: Array, order: Array, labels: Any, predicted: Any, probabilities: Any = None
+) -> Metrics:
+    labels, m, classes = as_column(labels), len(classes), classes[order]
     check_lengths(len(predicted), len(labels), "y")
     true, example = columns.encode_labels(labels, classes)
     cells = true % (m + 1) * m + columns.encode(predicted, classes, "The prediction")
     counts = np.bincount(cells, minlength=(m + 1) * m).reshape(m + 1, m)
     if probabilities is None:
         return Metrics(classes, counts, None, example)
-    probabilities = np.asarray(probabilities)
+    probabilities = np.asarray(probabilities)[:, order]
     own = np.where(true < 0, 0, probabilities[np.arange(len(true)), true])
     total = float(-np.log(np.maximum(own, _SMALLEST_PROBABILITY)).sum())
     claims = _claims(probabilities, true)

@@ -14,6 +14,7 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data import columns, strings, times
+from distmargin.data.label_order import agree_on_order
 from distmargin.data.part import column_at, column_names, has_string_names
 from distmargin.data.partition import Partition
 from distmargin.data.schema import (
@@ -87,6 +88,8 @@ def agree_on_schema(
         raise ValueError(
             f"y holds only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
         )
+    order = agree_on_order((each.labels for each in partitions), classes, collective)
+    bare = replace(bare, class_order=order)
     categories = _categories(matrices(exact=True), sorted(categorical - texts), bare, collective)
     return replace(bare, categories=categories, classes=classes, texts=frozenset(texts))
 

@@ -34,6 +34,7 @@ class Schema:
     # Columns of which no values are listed, and whose cells are `strings.hash_string`.
     texts: frozenset[int] = frozenset()
     worded: frozenset[int] = frozenset()  # read as words, so a new value is no cause for a warning
+    class_order: tuple[int, ...] = ()  # positions in `classes`, if the label had an order
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
@@ -248,6 +249,7 @@ class Schema:
             "takes_days": self.takes_days,
             "texts": sorted(self.texts),
             "worded": sorted(self.worded),
+            "class_order": self.class_order,
         }
 
     @classmethod
@@ -264,6 +266,7 @@ class Schema:
             saved.get("takes_days") is True,
             frozenset(map(operator.index, saved.get("texts", ()))),
             frozenset(map(operator.index, saved.get("worded", ()))),
+            tuple(map(operator.index, saved.get("class_order", ()))),
         )
         names = schema.column_names
         typed = [*schema.categories, *schema.times, *schema.texts]
@@ -272,6 +275,7 @@ class Schema:
             (names and len(names) != schema.n_features)
             or not all(isinstance(each, str) for each in words)
             or not all(0 <= i < schema.n_features for i in typed)
+            or sorted(schema.class_order) not in ([], list(range(len(schema.classes))))
             or not schema.texts.isdisjoint(schema.categories)
             or not schema.worded <= set(schema.string_features)
             or not set(schema.times.values()) <= set(times.KINDS)

@@ -9,6 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
+from distmargin._types import Array
 from distmargin.boosting.features.words import Words
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.model.explaining import has_leaf_weights
@@ -30,6 +31,18 @@ def schema_of(model: BaseClassifier) -> Schema:
     """The columns, categories and classes of a fitted model."""
     check_is_fitted(model)
     return model._schema
+
+
+def class_order(model: Any) -> Array:
+    """The positions in `classes_` in the order to show them, for any classifier or pipeline."""
+    last = model.steps[-1][1] if hasattr(model, "steps") else model
+    order = schema_of(last).class_order if isinstance(last, BaseClassifier) else ()
+    return np.array(order or range(len(model.classes_)))
+
+
+def order_classes(model: BaseClassifier, order: tuple[int, ...]) -> None:
+    """Have a fitted model show its classes in this order, as its training files had them."""
+    model._schema = replace(model._schema, class_order=order)
 
 
 def scorer_of(model: BaseClassifier) -> Scorer:

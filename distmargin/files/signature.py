@@ -7,7 +7,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import mark_missing, save_annotated, schema_of
+from distmargin.estimators.access import mark_missing, order_classes, save_annotated, schema_of
 from distmargin.estimators.loading import load_annotated
 from distmargin.files.conversion import Column, Kind
 
@@ -78,6 +78,7 @@ def _kind_of(values: Array) -> Kind:
 
 def save_model(model: Any, planned: Signature, path: str) -> None:
     mark_missing(model, planned.schema.missing)
+    order_classes(model, planned.schema.class_order)
     save_annotated(model, path, {_KEY: asdict(planned.origin)})
 
 

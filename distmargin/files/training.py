@@ -17,6 +17,7 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 from scipy import sparse
 
+from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema
 from distmargin.files import cells, dates, kinds
@@ -129,6 +130,14 @@ class TrainingData:
         tallies = ((column.kind, self.tallies[column.position]) for column in self.features)
         return sum(t.n_missing_as_text if kind == "text" else t.n_missing for kind, t in tallies)
 
+    def class_order(self) -> tuple[int, ...]:
+        """As `Schema` keeps it. A writer gives each file the whole order, so a few are enough."""
+        position = {str(each): i for i, each in enumerate(self.class_rows)}
+        files = self.fileset.files[:_FILES_TO_PROBE]
+        listed = (file.order_of(self.label.position) for file in files)
+        chains = [[position[each] for each in names if each in position] for names in listed]
+        return merged_order(chains, len(position))
+
     def signature(self, allows_missing: bool) -> Signature:
         """The signature of the model to come, apart from the values of its categories."""
         fileset, features = self.fileset, self.features
@@ -140,6 +149,7 @@ class TrainingData:
             np.array(list(self.class_rows), object if self.label.kind == "text" else None),
             times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
             missing=fileset.options.missing,
+            class_order=self.class_order(),
         )
         origin = Origin(
             self.label.name,

@@ -11,7 +11,7 @@ from distmargin._types import Array
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.data.findings import gathering
 from distmargin.engines.choice import is_lazy
-from distmargin.estimators.access import has_contributions, schema_of, scorer_of
+from distmargin.estimators.access import class_order, has_contributions, schema_of, scorer_of
 from distmargin.report._names import short_names
 from distmargin.report._plots import BLUE, GREY, ORANGE, Plot, inches, name_rows, name_ticks, tidy
 
@@ -35,6 +35,9 @@ class Effects:
         self.n_rows, self._classes = len(self._parts), schema.classes
         if self._parts.ndim == 2:
             self._parts, self._classes = self._parts[:, :, None], schema.classes[1:]
+        else:
+            order = class_order(model)
+            self._parts, self._classes = self._parts[:, :, order], schema.classes[order]
         if hasattr(model, "coef_"):  # or a column far from zero would look strong
             self._parts = self._parts - self._parts.mean(axis=0)
         self._sizes = np.abs(self._parts).mean(axis=0)

@@ -11,6 +11,7 @@ from distmargin._version import __version__
 from distmargin.estimators.access import describe_validation
 from distmargin.metrics import Metrics, unknown_label
 from distmargin.report import _plots as plots
+from distmargin.report._decisions import cost_facts, decision_parts
 from distmargin.report._effects import Effects
 from distmargin.report._markup import Markup, folded_table, part, picture, table, tag
 from distmargin.report._names import look_alike, shown
@@ -44,6 +45,8 @@ def html_report(
     - with metrics, its confusion matrix, commonest mistakes, precision and recall;
     - with metrics of probabilities, how often each tenth of probability came true, with Wilson's
       95% interval. The claim is the second class's if there are two, and otherwise the largest;
+    - with those too, the trade between the kinds of error. Two classes show both errors and any
+      `costs` along the threshold, and more show the precision and recall of up to six;
     - with `X`, the mean contributions of the 15 strongest columns for up to 20 classes, and the
       effects of six columns on the three classes that each moves most.
 
@@ -120,11 +123,8 @@ def _describe(model: Any, metrics: Metrics | None, X: Any) -> Iterator[Markup]:
         matrix = picture(plots.confusion(metrics), "The confusion matrix")
         yield _row(part("Confusion matrix", matrix), *_mistakes(metrics))
         bars = picture(plots.precision_recall(metrics), "Precision and recall by class")
-        parts = [part("Precision and recall", _row(bars, _classes(metrics)))]
-        if diagram := plots.reliability_diagram(metrics):
-            about = "Probabilities against what came true"
-            parts.append(part("Reliability", picture(diagram, about)))
-        yield _row(*parts)
+        yield part("Precision and recall", _row(bars, _classes(metrics)))
+        yield _row(*decision_parts(model, metrics))
     if X is not None and (effects := Effects.of(model, X)):
         yield from _contributions(effects)
     plot = plots.importances(model)
@@ -161,7 +161,9 @@ def _facts(model: Any, metrics: Metrics | None) -> Iterator[str]:
         yield f"That gap is for its approximation by {model.n_components_:,} landmarks."
     if metrics is None:
         yield "It was not scored on labelled rows, so there is no confusion matrix."
-    elif metrics.n_unknown:
+        return
+    yield from cost_facts(model, metrics)
+    if metrics.n_unknown:
         yield f"Rows with a label that training never saw count as wrong: {metrics.n_unknown:,}."
         yield f"One such label is {unknown_label(metrics)!r}."
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from distmargin.estimators.access import telling_words
+from distmargin.estimators.access import class_order, telling_words
 from distmargin.report._markup import Markup, folded_table, part, table, tag
 from distmargin.report._names import shown
 
@@ -29,6 +29,6 @@ def plan_parts(model: Any) -> Iterator[Markup]:
 
 def word_parts(model: Any) -> Iterator[Markup]:
     for column, words in telling_words(model).items():
-        rows = list(zip(model.classes_.tolist(), map(", ".join, words), strict=True))
+        rows = [(model.classes_[each], ", ".join(words[each])) for each in class_order(model)]
         listed = folded_table(["Class", "Words, the strongest first"], rows, "classes", n_texts=2)
         yield part(f"Most telling words in {column}", listed)

@@ -13,7 +13,7 @@ from distmargin._types import Array
 from distmargin.estimators.access import schema_of, trial_history
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.linear_svm import LinearMultiSVC
-from distmargin.metrics import Metrics, reliability
+from distmargin.metrics import Metrics
 from distmargin.report._names import short_names
 
 BLUE, ORANGE, GREY = "#2166ac", "#e08214", "#777777"
@@ -180,32 +180,6 @@ def precision_recall(metrics: Metrics) -> Plot:
         ax.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0)
 
     return Plot(draw, 4 + inches(names), 1.1 + 0.27 * len(names))
-
-
-def reliability_diagram(metrics: Metrics) -> Plot | None:
-    if (bins := reliability(metrics)) is None:
-        return None
-    rows, claimed, true = bins
-    # Wilson's 95% interval, which stays honest in a bin of few rows.
-    slack = 1.96**2 / rows
-    middle = (true + slack / 2) / (1 + slack)
-    spread = np.sqrt(slack * true * (1 - true) + slack**2 / 4) / (1 + slack)
-    name = short_names(metrics.classes[1:].tolist(), range(1, len(metrics.classes)))[0]
-    whose, outcome = (name, name) if len(metrics.classes) == 2 else ("the predicted class", "right")
-
-    def draw(ax: Axes) -> None:
-        ax.plot(claimed, true, "o-", color=BLUE, markersize=4, label="model")
-        ax.vlines(claimed, middle - spread, middle + spread, BLUE, alpha=0.4, label="95% interval")
-        ax.plot([0, 1], [0, 1], ":", color=GREY, label="calibrated")
-        ax.set_xlabel(f"probability of {whose}", parse_math=False, usetex=False)
-        ax.set_ylabel(f"share that is {outcome}", parse_math=False, usetex=False)
-        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
-        ax.legend(frameon=False, loc="upper left")
-        tidy(ax, grid="y")
-
-    return Plot(draw, 4, 3.6)
 
 
 def importances(model: Any) -> Plot | None:

@@ -9,8 +9,8 @@ from sklearn.calibration import calibration_curve
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier
 from distmargin.metrics import evaluate
+from distmargin.report._decisions import reliability_diagram
 from distmargin.report._effects import Effects
-from distmargin.report._plots import reliability_diagram
 
 
 def drawn(plot):

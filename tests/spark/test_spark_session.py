@@ -425,6 +425,17 @@ def test_cross_validated_pipeline_saves_and_loads(pipeline_rows, tmp_path):
     assert np.array_equal([row.rawPrediction for row in rows], local.decision_function(X))
 
 
+def test_costs_and_prediction_sets_are_as_in_memory(pipeline_rows, tmp_path):
+    costs = pd.DataFrame([[0, 1, 1], [9, 0, 9], [1, 1, 0]], [2, 0, 1], [2, 0, 1])
+    booster = MarginBoostClassifier(n_estimators=4, costs=costs)
+    MarginEstimator(booster, featuresCols=list("abcde")).save(str(tmp_path / "stage"))
+    stage = MarginEstimator.load(str(tmp_path / "stage")).fit(pipeline_rows)
+    rows = stage.model.predict_set(stage.transform(pipeline_rows)).collect()
+    assert [row.prediction for row in rows] == booster.fit(X, Y).predict(X).tolist()
+    assert [row.prediction_set for row in rows] == booster.predict_set(X).tolist()
+    assert (booster.predict(X) != booster.predict_proba(X).argmax(axis=1)).any()
+
+
 def test_stage_with_plain_columns_and_validation_rows(pipeline_rows):
     booster = MarginBoostClassifier(n_estimators=4)
     stage = MarginEstimator(booster, featuresCols=["c", "a"], validationIndicatorCol="held_out")

@@ -101,6 +101,10 @@ class DataFile(ABC):
         at = self.sources[column]
         return self.types[at] if self.types and isinstance(at, int) else pa.string()
 
+    def order_of(self, column: int) -> list[Any]:
+        """The categories of a column of the file set, if its writer gave them an order."""
+        return []
+
     def fingerprint(self) -> object:
         """Equal on two machines if they see the same file here."""
         location = self.location

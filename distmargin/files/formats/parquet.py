@@ -27,6 +27,7 @@ class ParquetFile(DataFile):
         schema, self.length = self._inspect()
         self.names = schema.names
         self.types = [t.value_type if pa.types.is_dictionary(t) else t for t in schema.types]
+        self._ordered = {i for i, t in enumerate(schema.types) if getattr(t, "ordered", False)}
         self.batch_size = max(1024, _BATCH_CELLS // max(1, len(self.names)))
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         self.row_names = [i for i, name in enumerate(self.names) if name in index]
@@ -40,6 +41,12 @@ class ParquetFile(DataFile):
                 yield Batch(self, columns, start, range(len(rows)))
             if stop == span.stop:
                 return
+
+    def order_of(self, column: int) -> list[Any]:
+        if (at := self.sources[column]) in self._ordered:
+            for _, read in self._stream(0, [self.names[int(at)]], 1):
+                return list(read.column(0).dictionary.to_pylist())
+        return []
 
     def _inspect(self) -> tuple[Any, int]:
         """The schema and the number of rows."""
