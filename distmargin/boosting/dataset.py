@@ -104,6 +104,7 @@ class RawRows:
         self._factors = class_weights(shard, params.class_weight, collective)
         self.observations = known = Observations(shard, facts.hashes, self._factors, collective)
         self.folds = Folds(known, params.random_state, collective)
+        self.is_known: Array | None = None  # the rows that a warm start's model may have seen
         cells_per_row = float(facts.nonzeros.sum() / shard.total_rows)
         n_features = int(np.count_nonzero(facts.nonzeros))
         self.size = automatic.DataSize(known.count, known.mean_weight, n_features, cells_per_row)
@@ -200,7 +201,8 @@ class RawRows:
         known, derived = self.observations, features.derived
         rows, tables = taken or (slice(None), known.shard.tables)
         folds = _by_table(self.folds.numbers[rows] if derived.parts else None, tables)
-        tables = list(map(derived.extend, tables, folds))
+        is_known = _by_table(None if self.is_known is None else self.is_known[rows], tables)
+        tables = list(map(derived.extend, tables, folds, is_known))
         columns = [kept for group in groups[0] if (kept := [f for f in group if f not in ignored])]
         columns += [[self.schema.n_features + i] for i in range(len(derived))]
         listed = [each for each in groups[1] if each not in ignored]

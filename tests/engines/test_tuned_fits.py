@@ -7,9 +7,10 @@ from unittest import mock
 
 import dask
 import dask.dataframe as dd
+import numpy as np
 import pytest
 from faults import assert_same_fit, forked_cluster, tidy_client
-from samples import TrialWatcher, tickets
+from samples import NO_TRIALS, TrialWatcher, shops, tickets
 
 from distmargin import MarginBoostClassifier
 from distmargin.boosting.tuning.races import Races
@@ -66,7 +67,7 @@ def test_shuffled_rows_and_uneven_ranks(context):
     pieces = shuffled[:0], shuffled[:3], shuffled[3:]
     parts = [Part(each, "label", **{context: CONTEXTS[context]}) for each in pieces]
     ranks = InProcessRanks([RankData([each]) for each in parts])
-    assert_same_fit(MarginBoostClassifier(verbose=False).fit(ranks, None), model)
+    assert_same_fit(MarginBoostClassifier(verbose=False).fit(ranks, "label"), model)
 
 
 @each_context
@@ -118,3 +119,12 @@ def test_a_worker_killed_while_tuning_costs_no_finished_trial(client, tmp_path, 
     assert len(set(trials)) == len(trials) > 5
     assert watcher.choices == model.trials_["choice"].tolist()
     assert_same_fit(model, expected("groups"))
+
+
+def test_a_warm_start_on_rows_that_overlap_cannot_read_their_labels_from_old_statistics():
+    noise = shops(1200, 600).assign(label=np.random.default_rng(1).integers(2, size=1200))
+    columns = {"derived_features": [("statistics", "shop")], "ignored_features": ["shop"]}
+    model = MarginBoostClassifier(**{**NO_TRIALS, **columns}, max_leaf_nodes=4, warm_start=True)
+    model.set_params(n_estimators=1).fit(noise[:1100], "label")
+    losses = model.set_params(n_estimators=20).fit(noise, "label").history_["train_loss"]
+    assert losses.iloc[-1] > 0.95 * losses.iloc[0]

@@ -83,16 +83,35 @@ class DerivedColumns:
         widths = [each.width for each in self.parts]
         return np.array(ends, np.intp).reshape(-1, 2).repeat(widths, axis=0)
 
-    def extend(self, table: Table, folds: Array | None = None) -> Table:
-        """The table and these columns. Training rows must give their `folds`."""
+    def extend(
+        self, table: Table, folds: Array | None = None, is_known: Array | None = None
+    ) -> Table:
+        """The table and these columns. Training rows must give their `folds`.
+
+        Those of a warm start also say which of them an earlier fit may have learnt from.
+        """
         if not self.parts:
             return table
-        return ExtendedTable(table, len(self), functools.partial(self.compute, folds=folds))
+        compute = functools.partial(self.compute, folds=folds, is_known=is_known)
+        return ExtendedTable(table, len(self), compute)
 
-    def compute(self, table: Table, start: int, stop: int, folds: Array | None = None) -> Array:
+    def compute(
+        self,
+        table: Table,
+        start: int,
+        stop: int,
+        folds: Array | None = None,
+        is_known: Array | None = None,
+    ) -> Array:
         """Some rows of these columns alone: float64 (columns, rows)."""
         own = None if folds is None else folds[start:stop]
         columns = [each.compute(table, start, stop, own) for each in self.parts]
+        if is_known is not None:
+            # An earlier fit's part holds a known row's own label. Its latest twin leaves that out.
+            latest = {each.recipe: place for place, each in enumerate(self.parts)}
+            for place, each in enumerate(self.parts):
+                twin = columns[latest.get(each.relearnt(), place)]
+                columns[place] = np.where(is_known[start:stop], twin, columns[place])
         return np.concatenate(columns, out=np.empty((len(self), stop - start)))
 
     def extend_row(self, row: Row) -> Array:

@@ -71,7 +71,10 @@ def set_up(start: Start, data: RankData, collective: Collective, threads: Thread
     setup = Setup(raw.schema, saved, plan, raw.directions, lineage, eval_checksum)
     rounds = setup.adopted(start.rounds, earlier)
     if len(lineage.earlier_marks):
-        raw.folds.keep_in_training(continuing.may_be_known(lineage, raw))
+        raw.is_known = continuing.may_be_known(lineage, raw)
+        raw.folds.keep_in_training(raw.is_known)
+    elif lineage.n_rounds:  # a file from before model format 4 does not say which rows it saw
+        raw.is_known = np.ones(len(raw.observations.weights), np.bool_)
 
     give_back_freed(len(raw.observations.weights))
     used = {
