@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from distmargin.estimators.kernel_machines import KernelMarginClassifier, KernelMultiSVC
     from distmargin.estimators.linear_svm import LinearMultiSVC
     from distmargin.estimators.loading import load
+    from distmargin.estimators.regressor import BoostedRegressor
 
 __all__ = [
     "AdaBoostMEClassifier",
     "AdaBoostMHClassifier",
     "AdaBoostMLClassifier",
+    "BoostedRegressor",
     "GentleBoostClassifier",
     "KernelMarginClassifier",
     "KernelMultiSVC",
@@ -34,6 +36,7 @@ __all__ = [
 _SOURCES = (
     "distmargin.estimators.loading",
     "distmargin.estimators.boosters",
+    "distmargin.estimators.regressor",
     "distmargin.estimators.linear_svm",
     "distmargin.estimators.kernel_machines",
 )

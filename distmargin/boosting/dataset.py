@@ -14,6 +14,7 @@ from distmargin.boosting.features.columns import DerivedColumns, Features, fit_r
 from distmargin.boosting.features.family import Derived, Recipe, TrainingRows
 from distmargin.boosting.features.words import likely_words
 from distmargin.boosting.objectives.classes import Classes
+from distmargin.boosting.objectives.targets import Targets
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import BoostingParams
 from distmargin.boosting.validation.conformal import HeldOutScores
@@ -86,9 +87,9 @@ class RawRows:
             schema,
             extend=True,
             text_features=params.text_features,
+            tasks=params.tasks,
         )
         self.schema = shard.schema
-        self.objective = algorithm.objective(self.schema, params)
         self.directions = read_directions(params.monotonic_cst, self.schema)
         self._eval_set = None
         if data.evaluation is not None:
@@ -101,6 +102,7 @@ class RawRows:
         check_memory(data, _binning_bytes(shard, most_cells, threads.count), collective)
         self.facts = facts = survey(shard, collective, threads)
         self.checksum = _checksum(shard, facts.hashes, collective)
+        shard = self._with_objective(shard, is_new=schema is None)
         self._factors = class_weights(shard, params.class_weight, collective)
         self.observations = known = Observations(shard, facts.hashes, self._factors, collective)
         self.folds = Folds(known, params.random_state, collective)
@@ -111,6 +113,20 @@ class RawRows:
         self._max_edges = _max_edges(n_features, self.objective.n_scores, algorithm)
         self._sample = known.sample(sample_size(cells_per_row, most_cells))
         self._sampled = edges.sample_columns(self._sample.tables, self.schema.n_features, threads)
+
+    def _with_objective(self, shard: Shard, is_new: bool) -> Shard:
+        """Set the objective, and return the shard with its strata."""
+        objective = self.algorithm.objective(self.schema, self.params)
+        for each in (shard, self._eval_set):
+            if each is not None and each.targets is not None:
+                objective.check(each.targets)
+            if each is not None and each.init_score is not None:
+                objective.check_width(each.init_score)
+        targets = Targets(shard, self.facts.hashes, self.collective, self.threads)
+        if is_new:
+            self.schema = replace(self.schema, coding=objective.fit_coding(targets))
+        self.objective = self.algorithm.objective(self.schema, self.params)
+        return replace(shard, schema=self.schema, labels=self.objective.strata(targets))
 
     @property
     def has_eval_set(self) -> bool:
@@ -134,7 +150,9 @@ class RawRows:
     def fit(self, recipes: Sequence[Recipe]) -> list[Derived]:
         if not recipes:
             return []
-        rows = TrainingRows(self.observations, self.folds.numbers, self.collective, self.threads)
+        known, ranks = self.observations, (self.collective, self.threads)
+        responses = self.objective.responses(Targets(known.shard, known.hashes, *ranks))
+        rows = TrainingRows(known, self.folds.numbers, responses, *ranks)
         return fit_recipes(recipes, rows)
 
     def derived_bins(self, parts: Sequence[Derived], max_bins: int) -> list[Bins]:
@@ -206,15 +224,16 @@ class RawRows:
         columns = [kept for group in groups[0] if (kept := [f for f in group if f not in ignored])]
         columns += [[self.schema.n_features + i] for i in range(len(derived))]
         listed = [each for each in groups[1] if each not in ignored]
-        offsets = self._offsets(derived, tables)
+        offsets = self._offsets(derived, tables, known.shard, rows)
         binned, layout = bin_and_bundle(
             tables, features.bins, (columns, listed), self.collective, self.threads
         )
         is_drawn = automatic.subsample(self.params, self.size) < 1 and taken is None
         always_drawn = known.is_heavy if is_drawn else np.ones(len(binned.dense), np.bool_)
         labels, weights, keys = known.shard.labels[rows], known.weights[rows], known.keys[rows]
+        targets = None if known.shard.targets is None else known.shard.targets[rows]
         return LabelledRows(
-            layout, binned, labels, weights, known.weight_unit, keys, always_drawn, offsets
+            layout, binned, labels, weights, known.weight_unit, keys, always_drawn, offsets, targets
         )
 
     def binned_eval_set(self, features: Features, like: FeatureLayout) -> LabelledRows | None:
@@ -231,18 +250,23 @@ class RawRows:
             *normalised_weights(held, self._factors, self.collective),
             np.empty(0, np.uint64),
             np.empty(0, np.bool_),
-            self._offsets(features.derived, tables),
+            self._offsets(features.derived, tables, held, slice(None)),
+            held.targets,
         )
 
-    def _offsets(self, derived: DerivedColumns, tables: list[Table]) -> Array | None:
+    def _offsets(
+        self, derived: DerivedColumns, tables: list[Table], shard: Shard, rows: Array | slice
+    ) -> Array | None:
+        """What the trees add to: the user's scores, and those of the derived columns."""
+        given = None if shard.init_score is None else self.objective.offsets(shard.init_score[rows])
         if not derived.direct:
-            return None
+            return given
         pieces = [np.empty((0, self.objective.n_scores), np.float32)]
         for chunks in batches_of(tables):
             pieces += self.threads.map(
                 lambda c: derived.offsets(c.dense()).astype(np.float32), chunks
             )
-        return np.concatenate(pieces)
+        return np.concatenate(pieces) if given is None else np.concatenate(pieces) + given
 
     def held_out_scores(self, evaluations: Sequence[Evaluation]) -> HeldOutScores:
         """Only MarginBoost's classes have prediction sets."""

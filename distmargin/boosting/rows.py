@@ -17,15 +17,20 @@ from distmargin.trees.binning.rows import BinnedRows, take
 class LabelledRows:
     layout: FeatureLayout
     binned: BinnedRows
-    labels: Labels
+    labels: Labels  # classes, or the strata of the `targets`
     weights: Weights  # sample times class weights, divided by `weight_unit` to be at most 1
     weight_unit: float
     hashes: Hashes  # empty for a user's evaluation rows, like `always_drawn`
     always_drawn: Array  # into every subsample, since a draw would take all its weight or none
-    offsets: Array | None = None  # float32 (rows, scores), to which the trees add
+    offsets: Array | None = None  # (rows, scores), to which the trees add
+    targets: Array | None = None  # (rows, scores), unless the labels are what is learnt
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def has(self, j: int) -> Array:
+        """Whether each row is of class j, or has the label j."""
+        return np.asarray(self.labels == j if self.targets is None else self.targets[:, j] > 0)
 
     def reweighted(self, weights: Weights) -> "LabelledRows":
         """The same rows with other weights, less those whose weight is zero."""
@@ -41,6 +46,7 @@ class LabelledRows:
             self.hashes[kept],
             self.always_drawn[kept],
             None if self.offsets is None else self.offsets[kept],
+            None if self.targets is None else self.targets[kept],
         )
 
 

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, TypeAlias
 
+from distmargin.data.schema import Task
+
 MAX_LEAVES = 2**20
 
 Auto: TypeAlias = Literal["auto"]
@@ -34,11 +36,14 @@ class BoostingParams:
     text_features: Any
     derived_features: Any
     ignored_features: Any
-    class_weight: Any
     random_state: int
+    class_weight: Any = None
+    tasks: tuple[Task, ...] = ("classes",)  # that the estimator takes
     loss: Any = "exponential"
     score_scale: float | Auto = 1.0
     monotonic_cst: Any = None
+    power: float = 1.5
+    quantile: float = 0.5
 
 
 class Pilot(NamedTuple):

@@ -70,6 +70,15 @@ def lane(array: Array, entry: Any, index: Any) -> Any:
 
 
 @inline
+def set_lane(array: Array, entry: Any, index: Any, value: Any) -> None:
+    """Set one lane of an entry."""
+    if array.ndim == 1:
+        array[entry].lanes[index] = value
+    else:
+        array[entry, np.uint32(index // BLOCK_LANES)].lanes[np.uint32(index % BLOCK_LANES)] = value
+
+
+@inline
 def last(array: Array, entry: Any) -> Any:
     """The last lane of an entry."""
     return simd.last(load(array, entry, count(array) - 1))

@@ -14,6 +14,7 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data import columns, strings, times
+from distmargin.data.findings import Findings, report
 from distmargin.data.label_order import agree_on_order
 from distmargin.data.part import column_at, column_names, has_string_names
 from distmargin.data.partition import Partition
@@ -22,11 +23,14 @@ from distmargin.data.schema import (
     MAX_CLASSES,
     MAX_FEATURES,
     Schema,
+    Task,
     values_from_json,
     values_to_json,
 )
+from distmargin.data.targets import agree_on_task
 
 _LABEL = "y"  # as messages name it
+_MANY_CLASSES = 100
 _FEW_STRINGS = 254  # each of which can have a bin, so they are never free text
 
 
@@ -46,6 +50,7 @@ def agree_on_schema(
     partitions: Sequence[Partition],
     categorical_features: Any,
     text_features: Any,
+    tasks: Sequence[Task],
     collective: Collective,
 ) -> Schema:
     """Find the columns, categories and classes of all ranks' rows. Every rank must call this."""
@@ -82,16 +87,37 @@ def agree_on_schema(
         unnamed = holding(_STRINGS) - named
         texts |= _too_varied(matrices(exact=True), sorted(categorical), unnamed, bare, collective)
 
+    task, classes = agree_on_task([each.targets for each in partitions], tasks, collective)
+    if task == "classes":
+        classes = _classes(partitions, collective)
+        order = agree_on_order((each.labels for each in partitions), classes, collective)
+        bare = replace(bare, class_order=order)
+    categories = _categories(matrices(exact=True), sorted(categorical - texts), bare, collective)
+    return replace(bare, categories=categories, classes=classes, texts=frozenset(texts), task=task)
+
+
+def _classes(partitions: Sequence[Partition], collective: Collective) -> Array:
     local = _union((columns.factorize(each.labels, _LABEL)[1] for each in partitions), _LABEL)
     (classes,) = _union_over_ranks([local], [_LABEL], collective)
     if len(classes) < 2:
         raise ValueError(
             f"y holds only one class, {classes.tolist()[0]!r}. Pass rows of at least two classes."
         )
-    order = agree_on_order((each.labels for each in partitions), classes, collective)
-    bare = replace(bare, class_order=order)
-    categories = _categories(matrices(exact=True), sorted(categorical - texts), bare, collective)
-    return replace(bare, categories=categories, classes=classes, texts=frozenset(texts))
+    if _look_like_counts(classes):
+        remark = (
+            f"y's whole numbers from {classes[0]:g} to {classes[-1]:g} are trained as "
+            f"{len(classes)} classes without any order. If they are counts or amounts, use "
+            "BoostedRegressor, or --task regression on the command line."
+        )
+        report(Findings([remark]))
+    return classes
+
+
+def _look_like_counts(classes: Array) -> bool:
+    """Many whole numbers, with the gaps that numbered classes lack, but fewer than codes have."""
+    if classes.dtype.kind not in "iuf" or len(classes) < _MANY_CLASSES:
+        return False
+    return len(classes) < float(classes[-1]) - float(classes[0]) < 10 * len(classes)
 
 
 def with_new_categories(
@@ -317,6 +343,7 @@ def _checked(values: Array, subject: str) -> Array:
     if len(values) > MAX_CLASSES:
         raise ValueError(
             f"y has {len(values):,} or more classes, and the limit is {MAX_CLASSES:,}. "
-            "Check that it is not an id column, or merge rare classes."
+            "Check that it is not an id column, or merge rare classes. To predict a number, use "
+            "BoostedRegressor, or --task regression on the command line."
         )
     return values

@@ -180,5 +180,6 @@ def refuse_continuous(labels: Array) -> None:
         if len(fractional):
             raise ValueError(
                 f"Unknown label type: y holds continuous values such as {fractional[0]}, but a "
-                "classifier needs classes. Check the label column, or cut it into ranges."
+                "classifier needs classes. Check the label column. To predict a number, use "
+                "BoostedRegressor, or --task regression on the command line."
             )

@@ -111,7 +111,7 @@ def _date_kinds(zones: Iterable[str]) -> set[str]:
     return {"dates with a time zone" if zone else "dates without a time zone" for zone in zones}
 
 
-def _code_scores(given: Any) -> Coded:
+def code_scores(given: Any) -> Coded:
     """Scores (n, k)."""
     try:
         scores = np.asarray(given, np.float64).reshape(len(given), -1)
@@ -135,4 +135,4 @@ def _refuse(is_bad: Array, field: str, fault: str) -> None:
         )
 
 
-_CODERS = {"groups": _code_groups, "times": _code_times, "init_score": _code_scores}
+_CODERS = {"groups": _code_groups, "times": _code_times, "init_score": code_scores}

@@ -3,6 +3,7 @@
 import hashlib
 import itertools
 import json
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from distmargin.data.agreement import first_header
 from distmargin.data.findings import gathering
 from distmargin.data.part import RankData
 from distmargin.data.partition import Partition
-from distmargin.data.schema import Schema
+from distmargin.data.schema import Schema, Task
 from distmargin.data.shard import Shard, load_shard
 from distmargin.data.table import Chunk, batches_of, hash_rows
 
@@ -34,6 +35,7 @@ def fingerprint(
     like: Fingerprint | None,
     categorical_features: Any,
     text_features: Any,
+    tasks: Sequence[Task],
     collective: Collective,
     threads: Threads,
 ) -> Fingerprint:
@@ -52,6 +54,7 @@ def fingerprint(
             schema,
             extend=True,
             text_features=text_features,
+            tasks=tasks,
         )
         shards, schema = [shard], shard.schema
         if data.evaluation is not None:

@@ -180,7 +180,7 @@ def unpack(part: Part) -> Part:
     """
     matrix, values = as_matrix(part.features), part.given()
     for field, named in part.named().items():
-        values[field] = _pick(matrix, named.names)
+        values[field] = pick(matrix, named.names)
     n_rows, weights = matrix.shape[0], values.get("weights", 1.0)
     if np.isscalar(weights):
         values["weights"] = np.full(n_rows, weights)
@@ -214,7 +214,7 @@ def checked(values: Any, role: Role) -> Any:
     )
 
 
-def _pick(matrix: Any, names: Sequence[str]) -> Any:
+def pick(matrix: Any, names: Sequence[str]) -> Any:
     for name in names:
         if not isinstance(matrix, pd.DataFrame) or name not in matrix.columns:
             raise ValueError(

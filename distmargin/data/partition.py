@@ -1,5 +1,6 @@
 """A checked partition, whose features are either held or loaded again for each pass."""
 
+import functools
 from dataclasses import replace
 from typing import Any
 
@@ -18,11 +19,21 @@ class Partition:
     def __init__(self, part: Part) -> None:
         self.is_held = not (isinstance(part.features, Kept) and part.features.is_packed)
         rows = _unpack(part, exact=self.is_held)
-        self.labels, self.weights = as_column(rows.labels), rows.weights
+        self.targets, self.weights = rows.labels, rows.weights
         self.context = code_context(rows) if len(rows.weights) else {}
         # Later passes need only what decides the matrix's rows and columns.
         self._part = replace(Part(part.features, part.labels, part.weights), **part.named())
         self._matrix = rows.features if self.is_held else None
+
+    @functools.cached_property
+    def labels(self) -> Any:
+        """The `targets` as one column."""
+        if self.targets.ndim == 2 and self.targets.shape[1] > 1:
+            raise ValueError(
+                f"y should be a 1d array of classes, but has {self.targets.shape[1]} columns. Pass "
+                "one. Only MarginBoost and AdaBoost.MH can be fitted to a 0/1 matrix of labels."
+            )
+        return as_column(self.targets)
 
     def matrix(self, exact: bool = False) -> Any:
         """Unless `exact`, numbers may come in narrower types than they were given in."""

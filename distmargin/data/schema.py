@@ -3,7 +3,7 @@
 import operator
 from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,11 @@ from distmargin.data.table import ColumnTable, DenseTable, SparseTable, Table
 MAX_CLASSES = 1000
 MAX_CATEGORIES = 100_000
 MAX_FEATURES = 2**27
+NUMBER_STRATA, _MOST_LABEL_STRATA = 7, 32
+
+# What y holds for each row: one class, a 0 or a 1 for each label, or a number for each output.
+Task: TypeAlias = Literal["classes", "labels", "numbers"]
+Coding: TypeAlias = tuple[tuple[float, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -24,7 +29,7 @@ class Schema:
     n_features: int
     names: tuple[str, ...] | None  # if any was a string; these are `feature_names_in_`
     categories: dict[int, Array]  # each categorical column's values, in the order of their codes
-    classes: Array
+    classes: Array  # or the labels or outputs: their columns' names, or else their positions
     other_names: tuple[str, ...] | None = None  # as text, of a frame in which none was a string
     times: dict[int, str] = field(default_factory=dict)  # each one's kind, from `times.KINDS`
     # Of each date column, as Arrow names it, or `times.NO_ZONE`. Files before format 4 have none.
@@ -35,6 +40,20 @@ class Schema:
     texts: frozenset[int] = frozenset()
     worded: frozenset[int] = frozenset()  # read as words, so a new value is no cause for a warning
     class_order: tuple[int, ...] = ()  # positions in `classes`, if the label had an order
+    task: Task = "classes"
+    coding: Coding = ()  # what a booster's objective keeps of its target, such as the mean
+
+    @property
+    def n_strata(self) -> int:
+        """The classes, or the kinds of target that stand in for them."""
+        m = len(self.classes)
+        others = {"labels": min(2**m, _MOST_LABEL_STRATA), "numbers": NUMBER_STRATA}
+        return int(others.get(self.task, m))
+
+    @property
+    def has_one_score(self) -> bool:
+        """Whether one number says all of a row: with two classes, or with one output."""
+        return len(self.classes) == (2 if self.task == "classes" else 1)
 
     @property
     def column_names(self) -> tuple[str, ...] | None:
@@ -250,6 +269,8 @@ class Schema:
             "texts": sorted(self.texts),
             "worded": sorted(self.worded),
             "class_order": self.class_order,
+            "task": self.task,
+            "coding": self.coding,
         }
 
     @classmethod
@@ -267,6 +288,8 @@ class Schema:
             frozenset(map(operator.index, saved.get("texts", ()))),
             frozenset(map(operator.index, saved.get("worded", ()))),
             tuple(map(operator.index, saved.get("class_order", ()))),
+            saved.get("task", "classes"),
+            tuple(tuple(map(float, each)) for each in saved.get("coding", ())),
         )
         names = schema.column_names
         typed = [*schema.categories, *schema.times, *schema.texts]
@@ -280,15 +303,18 @@ class Schema:
             or not schema.worded <= set(schema.string_features)
             or not set(schema.times.values()) <= set(times.KINDS)
             or not all(schema.times.get(i) == "date" for i in schema.zones)
+            or schema.task not in get_args(Task)
+            or not np.isfinite(schema.coding).all()
         ):
             raise ValueError("the schema contradicts itself")
         if not (
             1 <= schema.n_features <= MAX_FEATURES
-            and 2 <= len(schema.classes) <= MAX_CLASSES
+            and (1 if schema.task == "numbers" else 2) <= len(schema.classes) <= MAX_CLASSES
             and all(len(values) <= MAX_CATEGORIES for values in schema.categories.values())
         ):
             raise ValueError("the number of features, classes or categories is impossible")
-        for values in (schema.classes, *map(np.sort, schema.categories.values())):
+        classes = schema.classes if schema.task == "classes" else np.sort(schema.classes)
+        for values in (classes, *map(np.sort, schema.categories.values())):
             if not ((values == values).all() and (values[:-1] < values[1:]).all()):
                 raise ValueError("the classes or categories are not distinct and sorted")
         return schema

@@ -18,8 +18,9 @@ from distmargin.data.findings import Findings, Unseen, gathering, report
 from distmargin.data.identifiers import IdSigns, find_identifiers
 from distmargin.data.part import Part
 from distmargin.data.partition import Partition
-from distmargin.data.schema import Schema
+from distmargin.data.schema import Schema, Task
 from distmargin.data.table import Table
+from distmargin.data.targets import code_targets
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Shard:
 
     schema: Schema
     tables: list[Table]
-    labels: Array  # int32 positions in `schema.classes`
+    labels: Array  # int32 positions in `schema.classes`, or the strata of the `targets`
     weights: Array  # float64 sample weights, without class weights
     total_rows: int  # on all ranks
     identifiers: frozenset[int] = frozenset()  # see `load_shard`
@@ -36,15 +37,26 @@ class Shard:
     groups: Array | None = None  # uint64: a hash of the group's value, whatever its type
     times: Array | None = None  # float64: numbers as they were given, and dates as days
     init_score: Array | None = None  # float64 (n, k)
+    targets: Array | None = None  # (n, outputs), unless the task is classes
+
+    def with_target(self, hashes: Array) -> Array:
+        """All rows' `hashes`, with what y holds mixed in."""
+        if self.targets is None:
+            return mix_each(hashes, self.labels)
+        return _mixed(hashes, self.targets)
 
     def with_context(self, hashes: Array, rows: slice = slice(None)) -> Array:
-        """These rows' `hashes`, with whatever context they have mixed in."""
-        for salt, values in enumerate((self.groups, self.times, self.init_score)):
+        """These rows' `hashes`, with whatever context and `targets` they have mixed in."""
+        for salt, values in enumerate((self.groups, self.times, self.init_score, self.targets)):
             if values is not None:
-                hashes = mix_each(hashes, np.uint64(salt))
-                for column in np.atleast_2d(values[rows].T):
-                    hashes = mix_each(hashes, column.view(np.uint64))
+                hashes = _mixed(mix_each(hashes, np.uint64(salt)), values[rows])
         return hashes
+
+
+def _mixed(hashes: Array, values: Array) -> Array:
+    for column in np.atleast_2d(values.T):
+        hashes = mix_each(hashes, column.view(f"u{column.itemsize}").astype(np.uint64))
+    return hashes
 
 
 def load_shard(
@@ -56,6 +68,7 @@ def load_shard(
     *,
     extend: bool = False,
     text_features: Any = None,
+    tasks: Sequence[Task] = ("classes",),
 ) -> Shard:
     """Code partitions under `schema`, or under a new one. Every rank must call this.
 
@@ -63,11 +76,13 @@ def load_shard(
 
     `text_features` is None for an estimator that cannot read text. Otherwise a new schema gets
     `texts`, and columns that look like ids cause no warning: the shard lists its `identifiers`.
+
+    A new schema has one of the estimator's `tasks`. With `targets`, all labels are 0.
     """
     # Before unpacking, which allocates for every row.
     _check_rows(sum(sum(getattr(part.features, "shape", ())[:1]) for part in parts))
     partitions = [each for each in map(Partition, parts) if len(each.weights)]
-    labels, weights = [each.labels for each in partitions], [each.weights for each in partitions]
+    weights = [each.weights for each in partitions]
     total_rows = collective.count(sum(map(len, weights)))
     if total_rows == 0:
         raise ValueError(
@@ -75,8 +90,9 @@ def load_shard(
             "Pass at least one row of positive weight."
         )
     _check_rows(total_rows)
-    for column in labels:
-        if missing := int(pd.isna(column).sum()):
+    for each in partitions:
+        is_missing = np.asarray(pd.isna(each.targets)).reshape(len(each.weights), -1)
+        if missing := np.count_nonzero(is_missing.any(axis=1)):
             raise ValueError(
                 f"y is missing (NaN or None) in {missing} or more {role} rows. "
                 "Drop those rows, or label them."
@@ -86,9 +102,9 @@ def load_shard(
         if schema is not None and extend:
             schema = with_new_categories(schema, partitions, collective)
         schema = schema or agree_on_schema(
-            partitions, categorical_features, text_features, collective
+            partitions, categorical_features, text_features, tasks, collective
         )
-        tables, id_signs = [], IdSigns(schema)
+        tables, id_signs, remarks = [], IdSigns(schema), [*found.remarks]
         for partition in partitions:
             table = schema.table(matrix := schema.align(partition.matrix()))
             if is_new and text_features is None:
@@ -98,16 +114,19 @@ def load_shard(
     if not is_new:
         _report_from_all(found, collective)
     elif text_features is None:
-        report(Findings(id_signs.warnings(collective)))
+        report(Findings([*remarks, *id_signs.warnings(collective)]))
     else:
+        report(Findings(remarks))
         identifiers = find_identifiers(schema, tables, total_rows, collective)
+    labels, targets = _code_y(partitions, schema, role)
     return Shard(
         schema,
         tables,
-        np.concatenate([np.empty(0, np.int32), *(_encode_labels(y, schema, role) for y in labels)]),
+        labels,
         np.concatenate([np.empty(0), *weights]),
         total_rows,
         identifiers,
+        targets=targets,
         **join_context([each.context for each in partitions], collective),
     )
 
@@ -128,6 +147,18 @@ def _check_rows(n_rows: int) -> None:
         )
 
 
+def _code_y(
+    partitions: Sequence[Partition], schema: Schema, role: str
+) -> tuple[Array, Array | None]:
+    """A shard's labels and targets."""
+    if schema.task == "classes":
+        labels = [_encode_labels(each.labels, schema, role) for each in partitions]
+        return np.concatenate([np.empty(0, np.int32), *labels]), None
+    none = np.empty((0, len(schema.classes)), np.uint8 if schema.task == "labels" else np.float64)
+    targets = np.concatenate([none, *(code_targets(each.targets, schema) for each in partitions)])
+    return np.zeros(len(targets), np.int32), targets
+
+
 def _encode_labels(labels: Any, schema: Schema, role: str) -> Array:
     codes = columns.encode(labels, schema.classes, "y")
     if codes.min() < 0:
@@ -142,7 +173,9 @@ def class_weights(shard: Shard, class_weight: Any, collective: Collective) -> Ar
     """The factor on each class's sample weights. Every rank must call this."""
     classes = shard.schema.classes.tolist()
     if class_weight is None:
-        return np.ones(len(classes))
+        return np.ones(shard.schema.n_strata)
+    if shard.targets is not None:
+        raise ValueError("class_weight needs one class for each row. Use sample_weight instead.")
     if isinstance(class_weight, Mapping):
         unknown = [label for label in class_weight if label not in classes]
         # A fold of a cross-validation may lack a class; only a likely typo is refused.

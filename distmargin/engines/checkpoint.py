@@ -6,7 +6,7 @@ import os
 import re
 import time
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
@@ -16,7 +16,7 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import Fingerprint, fingerprint
 from distmargin.data.part import RankData
-from distmargin.data.schema import Schema
+from distmargin.data.schema import Schema, Task
 from distmargin.engines import config
 from distmargin.engines.base import Program
 from distmargin.engines.state import Progress, Record, ResumableState
@@ -42,7 +42,9 @@ class Checkpoint:
         estimator: str,
         parameters: Mapping[str, Any],
         warm_start: Progress | None,
+        tasks: Sequence[Task] = ("classes",),
     ) -> None:
+        self._tasks = tasks
         self._path = os.fspath(path)
         self.name = without_secrets(self._path)
         self._estimator, self._warm_start = estimator, warm_start
@@ -80,6 +82,7 @@ class Checkpoint:
             record.fingerprint,
             self._categorical,
             self._parameters.get("text_features"),
+            self._tasks,
             self.name,
         )
 
@@ -192,6 +195,7 @@ def _check_then_run(
     expected: Fingerprint | None,
     categorical_features: Any,
     text_features: Any,
+    tasks: Sequence[Task],
     name: str,
     data: RankData,
     collective: Collective,
@@ -204,7 +208,7 @@ def _check_then_run(
     )
     try:
         found = fingerprint(
-            data, expected, categorical_features, text_features, collective, threads
+            data, expected, categorical_features, text_features, tasks, collective, threads
         )
     except ValueError as error:
         if expected is None:

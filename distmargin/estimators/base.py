@@ -20,17 +20,22 @@ from distmargin import model_file
 from distmargin._types import Array
 from distmargin.boosting.validation.eval_metric import AbsentMetric, own_name
 from distmargin.data.part import Part
-from distmargin.data.schema import Schema
+from distmargin.data.schema import Schema, Task
 from distmargin.engines.checkpoint import Checkpoint
 from distmargin.engines.choice import engine_for, label_names
 from distmargin.engines.progress import ProgressDisplay
 from distmargin.engines.state import FitState, Progress
 from distmargin.engines.supervisor import Callback, supervise
 from distmargin.estimators.costs import cost_matrix, costs_from_json, costs_to_json
-from distmargin.estimators.predictor import Predictor
+from distmargin.estimators.predictor import Classifier, Predictor
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
-from distmargin.losses import Loss
-from distmargin.losses.saving import loss_from_json, loss_to_json
+from distmargin.losses import Loss, RegressionLoss
+from distmargin.losses.saving import (
+    loss_from_json,
+    loss_to_json,
+    regression_loss_from_json,
+    regression_loss_to_json,
+)
 
 # These belong to one run, and a checkpoint's URL may hold a password.
 _UNSAVED = ("callbacks", "checkpoint")
@@ -43,7 +48,7 @@ _OWN_KEYS = {
 }
 
 
-class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
+class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "categorical_features": [list, tuple, range, np.ndarray, pd.Index, pd.Series, None],
         "class_weight": [dict, StrOptions({"balanced"}), None],
@@ -60,6 +65,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
     }
 
     _streams: ClassVar[bool] = False  # its program reads the rows in a few passes, and no more
+    _tasks: ClassVar[tuple[Task, ...]] = ("classes",)
 
     verbose: bool | int | None
     callbacks: Sequence[Callback] | None
@@ -102,7 +108,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         return header, arrays
 
     @classmethod
-    def _load(cls, file: model_file.ModelFile) -> "BaseClassifier":
+    def _load(cls, file: model_file.ModelFile) -> "BaseModel":
         is_model = "checkpoint_version" not in file.header
         model_file.require(is_model, "it is a checkpoint: pass it as checkpoint= and call fit")
         parameters = parameters_from_json(file.header["parameters"])
@@ -143,7 +149,7 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         engine = engine_for(training, evaluation, self.n_jobs, self._streams)
         with ProgressDisplay(type(self).__name__, max_rounds, self.verbose) as display:
             callbacks: list[Callback] = [display, *(self.callbacks or ())]
-            if self.costs is not None:  # the classes are known from the first round on
+            if getattr(self, "costs", None) is not None:  # the classes are known from round 1 on
                 callbacks.append(lambda _: self._check_costs(state.schema()))
             rounds, stopped = supervise(
                 engine, state, callbacks, started, self._checkpoint(), display.note
@@ -157,8 +163,14 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"]), stopped
 
     def _check_costs(self, schema: Schema) -> None:
-        if self.costs is not None:
-            cost_matrix(self.costs, schema.classes)
+        if (costs := getattr(self, "costs", None)) is None:
+            return
+        if schema.task == "labels":
+            raise ValueError(
+                "costs needs one class for each row. With a matrix of labels, compare each column "
+                "of predict_proba with a threshold of your own."
+            )
+        cost_matrix(costs, schema.classes)
 
     def _checkpoint(self) -> Checkpoint | None:
         if self.checkpoint is None:
@@ -170,13 +182,12 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
             metrics = self.history_.iloc[-1].dropna().to_dict()
             number, seconds = int(metrics.pop("round")), metrics.pop("seconds")
             start = Progress(number, metrics, seconds)
-        return Checkpoint(self.checkpoint, type(self).__name__, parameters, start)
+        return Checkpoint(self.checkpoint, type(self).__name__, parameters, start, self._tasks)
 
     def _adopt(self, schema: Schema, history: pd.DataFrame) -> None:
         self._check_costs(schema)
         self._schema = schema
         self.history_ = history
-        self.classes_ = schema.classes
         self.n_features_in_ = schema.n_features
         if schema.names:
             self.feature_names_in_ = np.array(schema.names, object)
@@ -211,7 +222,13 @@ class BaseClassifier(Predictor, BaseEstimator):  # type: ignore[misc]
         return tags
 
 
-def _is_users_subclass(model: BaseClassifier) -> bool:
+class BaseClassifier(Classifier, BaseModel):
+    def _adopt(self, schema: Schema, history: pd.DataFrame) -> None:
+        super()._adopt(schema, history)
+        self.classes_ = schema.classes
+
+
+def _is_users_subclass(model: BaseModel) -> bool:
     """Such a class may have state of its own, which a model file would lose."""
     return not type(model).__module__.startswith("distmargin.")
 
@@ -248,6 +265,7 @@ def evaluation_part(
     X_val: Any = None,
     y_val: Any = None,
     sample_weight_val: Any = None,
+    takes_init_score: bool = False,
 ) -> Part | None:
     """Read the validation rows of `fit`, in either spelling."""
     if any(each is not None for each in (X_val, y_val, sample_weight_val)):
@@ -260,10 +278,16 @@ def evaluation_part(
         return None
     if isinstance(eval_set, list) and len(eval_set) == 1:  # as XGBoost and LightGBM spell it
         eval_set = eval_set[0]
-    is_sequence = isinstance(eval_set, tuple | list) and len(eval_set) in (2, 3)
+    is_sequence = isinstance(eval_set, tuple | list) and len(eval_set) in (2, 3, 4)
     if not is_sequence or isinstance(eval_set[0], tuple) or eval_set[1] is None:
         raise ValueError("eval_set must be one tuple, (X, y) or (X, y, sample_weight).")
-    return Part(*eval_set)
+    if len(eval_set) == 4 and not takes_init_score:
+        raise ValueError(
+            "eval_set must be (X, y) or (X, y, sample_weight), unless the fit has an init_score."
+        )
+    return Part(
+        **dict(zip(("features", "labels", "weights", "init_score"), eval_set, strict=False))
+    )
 
 
 def parameters_to_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
@@ -285,7 +309,8 @@ def parameters_from_json(saved: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])
     if isinstance(parameters.get("loss"), dict):
-        parameters["loss"] = loss_from_json(parameters["loss"])
+        read = regression_loss_from_json if "own_regression" in saved["loss"] else loss_from_json
+        parameters["loss"] = read(parameters["loss"])
     if "costs" in parameters:
         parameters["costs"] = costs_from_json(parameters["costs"])
     if isinstance(parameters.get("eval_metric"), dict):
@@ -296,6 +321,8 @@ def parameters_from_json(saved: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     if isinstance(value, Loss):
         return loss_to_json(value)
+    if isinstance(value, RegressionLoss):
+        return regression_loss_to_json(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, dict):

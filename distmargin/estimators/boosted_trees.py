@@ -1,10 +1,10 @@
-"""The parameters and methods that the five boosters share."""
+"""The parameters and methods that all boosters share."""
 
 import copy
 import secrets
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal, Self, get_args
 
@@ -36,12 +36,12 @@ from distmargin.data.table import Table
 from distmargin.engines.choice import is_lazy
 from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import (
-    BaseClassifier,
+    BaseModel,
     check_warm_rounds,
     continued_history,
     evaluation_part,
 )
-from distmargin.estimators.costs import COSTS
+from distmargin.estimators.init_score import columns_of, locate
 from distmargin.estimators.predictor import Scorer
 from distmargin.estimators.sklearn_internals import Interval, Options, StrOptions
 from distmargin.model_file import ModelFile, PathLike, require
@@ -53,18 +53,23 @@ _OF_ONE_RUN = {"warm_start", "n_jobs", "verbose", "callbacks", "checkpoint"}
 
 
 @dataclass(frozen=True)
-class Probabilities:
+class Linked:
+    """The scorer of a model's probabilities, or of a regressor's predictions."""
+
     model: BoostedModel
 
+    def starting_from(self, init_score: Array) -> "Linked":
+        return Linked(self.model.starting_from(init_score))
+
     def scores(self, table: Table, threads: Threads) -> Array:
-        return self.model.probabilities(table, threads)
+        return self.model.predictions(table, threads)
 
     def row_scores(self, row: Row) -> Array:
-        return self.model.row_probabilities(row)
+        return self.model.row_predictions(row)
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BoostedTrees(BaseClassifier):
+class BoostedTrees(BaseModel):
     """A dataclass, so that a booster restates only the defaults that differ."""
 
     n_estimators: int | Auto = 200
@@ -85,8 +90,6 @@ class BoostedTrees(BaseClassifier):
     text_features: Any = "auto"
     derived_features: Any = "auto"
     ignored_features: Any = "auto"
-    class_weight: Any = None
-    costs: Any = None
     warm_start: bool = False
     random_state: int | None = 0
     n_jobs: int | None = None
@@ -97,7 +100,7 @@ class BoostedTrees(BaseClassifier):
     _algorithm: ClassVar[type[Booster]]
     _streams = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BaseClassifier._parameter_constraints,
+        **BaseModel._parameter_constraints,
         "n_estimators": [Interval(Integral, 1, None, closed="left")],
         "learning_rate": [Interval(Real, 0, 1e6, closed="right")],
         "max_leaf_nodes": [
@@ -124,7 +127,6 @@ class BoostedTrees(BaseClassifier):
         "early_stopping": ["boolean", AUTO],
         "validation_fraction": [Interval(Real, 0, 1, closed="neither")],
         "n_iter_no_change": [Interval(Integral, 1, None, closed="left")],
-        "costs": COSTS,
         "eval_metric": [StrOptions({"auto", *METRICS}), callable],
     }
 
@@ -143,6 +145,7 @@ class BoostedTrees(BaseClassifier):
         sample_weight_val: Any = None,
         groups: Any = None,
         times: Any = None,
+        init_score: Any = None,
     ) -> Self:
         """Train where the rows are: in this process, on the current Dask client or on Spark.
 
@@ -150,8 +153,9 @@ class BoostedTrees(BaseClassifier):
         ----------
         X : array, frame, Arrow table, sparse matrix, Dask collection or Spark frame
             The rows, of shape (n, p).
-        y : array of shape (n,) or str
-            The labels, or the name of their column in `X`.
+        y : array of shape (n,) or (n, k), str or list of str
+            The targets, or the names of their columns in `X`. Several are the outputs of a
+            regressor, or a 0/1 matrix of labels for MarginBoost and AdaBoost.MH.
         sample_weight : array of shape (n,), str or None
             The rows' weights, or the name of their column in `X`.
         groups : array of shape (n,), str or None
@@ -160,22 +164,35 @@ class BoostedTrees(BaseClassifier):
         times : array of shape (n,), str or None
             Each row's time, as a number, a date or ISO 8601 text, or the name of their column in
             `X`, which stays a feature. Validation holds out the latest rows.
-        eval_set : (X, y) or (X, y, sample_weight), or None
+        init_score : array of shape (n,) or (n, m), str, list of str or None
+            Scores to which the trees of MarginBoost or the regressor add, or the names of their
+            columns in `X`, which are then no features. They come before the link: log-odds with
+            two classes, or the log of an exposure with counts. Predictions read the same columns,
+            or else need `init_score` too.
+        eval_set : (X, y), (X, y, sample_weight) or (X, y, sample_weight, init_score), or None
             Rows to score after each round, and to stop early on.
         X_val, y_val, sample_weight_val : as X, y and sample_weight, or None
             `eval_set` in the form that a Pipeline's `transform_input` can transform.
         """
         self._validate_params()
         continues = self.warm_start and self.__sklearn_is_fitted__()
+        training, params = Part(X, y, sample_weight, groups, times, init_score), self._params()
+        evaluation = evaluation_part(
+            eval_set, X_val, y_val, sample_weight_val, init_score is not None
+        )
+        if init_score is not None:
+            evaluation = self._check_init_score(training, evaluation)
+            if params.score_scale == "auto":  # which would scale the user's scores too
+                params = replace(params, score_scale=1.0)
         state = (
-            self._fitted_state() if continues else BoostingState(self._algorithm, self._params())
+            self._fitted_state(params, training)
+            if continues
+            else BoostingState(self._algorithm, params)
         )
         n_earlier = state.n_rounds
         max_rounds = None if self.n_estimators == "auto" else self.n_estimators
-        evaluation = evaluation_part(eval_set, X_val, y_val, sample_weight_val)
-        history, _ = self._train(
-            state, max_rounds, Part(X, y, sample_weight, groups, times), evaluation
-        )
+        history, _ = self._train(state, max_rounds, training, evaluation)
+        self._init_columns = columns_of(training)
         assert state.setup is not None
         gains = self._gains.then(state.gains()) if continues else state.gains()
         if continues:
@@ -187,18 +204,14 @@ class BoostedTrees(BaseClassifier):
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
         return self
 
-    def predict_proba(self, X: Any) -> Any:
-        """Probabilities by the loss's link, shape (n, m). Lazy on Dask and Spark."""
-        self._check_fitted()
-        return self._predict(X, np.asarray, "probability", Probabilities(self._model))
-
-    def predict_contributions(self, X: Any) -> Any:
-        """Each column's part of `decision_function`, by exact path-dependent TreeSHAP.
+    def predict_contributions(self, X: Any, *, init_score: Any = None) -> Any:
+        """Each column's part of the scores before their link, by exact path-dependent TreeSHAP.
 
         The shape is (n, p + 1, m), or (n, p + 1) with two classes, where a positive part favours
         `classes_[1]`. The last of the p + 1 is the base value: the weighted mean score of the
         training rows. A derived column's part goes in halves to its two sources, and that of a
-        large category's statistics to their column.
+        large category's statistics to their column. One output has the shape (n, p + 1) too, and
+        the base value includes any `init_score`.
 
         Returns
         -------
@@ -209,7 +222,7 @@ class BoostedTrees(BaseClassifier):
             "contributions", whose entry `j * m + c` is for column j and class c.
         """
         check_is_fitted(self)
-        return self._contributions(X, TreeContributions(self._model))
+        return self._contributions(X, TreeContributions(self._model), init_score)
 
     def apply(self, X: Any) -> Any:
         """Each row's `leaf` in each `tree` of `trees_frame`, shape (n, trees).
@@ -239,33 +252,25 @@ class BoostedTrees(BaseClassifier):
         check_is_fitted(self)
         return trees_frame(self._model, self._schema)
 
-    def staged_predict(self, X: Any) -> Iterator[Any]:
-        """Yield what `predict` would give after each round."""
+    def _staged(
+        self, X: Any, finish: Callable[[Array], Array], name: str, init_score: Any, is_linked: bool
+    ) -> Iterator[Any]:
+        """Yield `finish` of each round's predictions, or of scores that rank as they do."""
         check_is_fitted(self)
-        labels = self._labels()
+        model, schema = self._model, self._schema
         if is_lazy(X):
-            for n_rounds in range(1, self.n_estimators_ + 1):
-                yield self._predict(
-                    X, labels, "prediction", self._deciding(self._model.first(n_rounds))
-                )
-        elif self.costs is not None:
-            yield from map(labels, self.staged_predict_proba(X))
-        else:
-            table = self._schema.table(self._schema.align(X, type(self).__name__))
-            with self._local_threads() as threads:
-                yield from map(labels, self._model.staged_sums(table, threads))
-
-    def staged_predict_proba(self, X: Any) -> Iterator[Any]:
-        """Yield what `predict_proba` would give after each round."""
-        check_is_fitted(self)
-        if is_lazy(X):
-            for n_rounds in range(1, self.n_estimators_ + 1):
-                scorer = Probabilities(self._model.first(n_rounds))
-                yield self._predict(X, np.asarray, "probability", scorer)
-        else:
-            table = self._schema.table(self._schema.align(X, type(self).__name__))
-            with self._local_threads() as threads:
-                yield from self._model.staged_probabilities(table, threads)
+            for short in map(model.first, range(1, self.n_estimators_ + 1)):
+                scorer = Linked(short) if is_linked else short
+                yield self._predict(X, finish, name, scorer, init_score)
+            return
+        X, start = locate(X, init_score, self._init_columns)
+        if start is not None:
+            X, given = start.split(X, schema)
+            model = model.starting_from(given)
+        table = schema.table(schema.align(X, type(self).__name__))
+        with self._local_threads() as threads:
+            stages = model.staged_predictions if is_linked else model.staged_sums
+            yield from map(finish, stages(table, threads))
 
     def truncated(self, n_rounds: int) -> Self:
         """A copy of the model as it was after `n_rounds` rounds, with the same parameters.
@@ -325,19 +330,13 @@ class BoostedTrees(BaseClassifier):
     def _scorer(self) -> Scorer:
         return self._model
 
-    @property
-    def _label_scorer(self) -> Scorer:
-        return self._deciding(self._model)
-
-    def _deciding(self, model: BoostedModel) -> Scorer:
-        return model if self.costs is None else Probabilities(model)
-
     def _params(self) -> BoostingParams:
         given = {
             each.name: copy.deepcopy(getattr(self, each.name))
             for each in fields(BoostingParams)
             if hasattr(self, each.name)
         }
+        given["tasks"] = self._tasks
         if self.random_state is None:
             given["random_state"] = secrets.randbits(63)
         # NumPy's scalars, as a grid search passes them, would overflow or compile more kernels.
@@ -345,11 +344,38 @@ class BoostedTrees(BaseClassifier):
             **{k: v.item() if isinstance(v, np.generic) else v for k, v in given.items()}
         )
 
-    def _fitted_state(self) -> BoostingState:
+    def _check_init_score(self, training: Part, evaluation: Part | None) -> Part | None:
+        """Returns the validation rows, which by default have theirs in the same columns."""
+        if not self._algorithm.has_vector_leaves:
+            raise ValueError(
+                f"{type(self).__name__} begins at zero, and takes no init_score. Use "
+                "MarginBoostClassifier."
+            )
+        if evaluation is None or evaluation.init_score is not None:
+            return evaluation
+        if not columns_of(training):
+            raise ValueError(
+                "The validation rows need their init_score too. Pass eval_set=(X, y, None, "
+                "init_score), or name its columns."
+            )
+        return replace(evaluation, init_score=training.init_score)
+
+    def _fitted_state(self, params: BoostingParams, training: Part) -> BoostingState:
         check_warm_rounds(self.n_estimators, self.n_estimators_)
+        if (self._init_columns is None) != (training.init_score is None):
+            raise ValueError(
+                "warm_start keeps trees that were fitted "
+                f"{'without' if self._init_columns is None else 'with'} init_score. Do the same "
+                "now, or set warm_start=False to begin again."
+            )
+        if type(self._algorithm.objective(self._schema, params)) is not type(self._model.objective):
+            raise ValueError(
+                f"warm_start keeps trees whose scores mean nothing to loss={params.loss!r}. Keep "
+                "the loss, or set warm_start=False to begin again."
+            )
         return BoostingState(
             self._algorithm,
-            self._params(),
+            params,
             self._setup,
             self._model.rounds(),
             self._model.scales.tolist(),
@@ -364,7 +390,7 @@ class BoostedTrees(BaseClassifier):
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         decided, arrays = export_setup(self._setup)
         return (
-            {**decided, "stop_reason": self.stop_reason_},
+            {**decided, "stop_reason": self.stop_reason_, "init_columns": self._init_columns},
             {**arrays, **self._model.arrays(), **self._gains.arrays()},
         )
 
@@ -373,6 +399,8 @@ class BoostedTrees(BaseClassifier):
         model = BoostedModel.read(file, schema, self._algorithm, self._params())
         setup = read_setup(fitted, file, schema, model)
         self._keep(setup, model, Gains.read(file, self.n_features_in_, model.derived))
+        if (names := fitted.get("init_columns")) is not None:
+            self._init_columns = tuple(map(str, names))
         self.stop_reason_ = fitted["stop_reason"]
         require(self.stop_reason_ in get_args(StopReason), "the stop reason is unknown")
 
@@ -380,3 +408,19 @@ class BoostedTrees(BaseClassifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+# Of the estimators that are fitted by MarginBoost's loop, which can choose more for itself.
+AUTOMATIC_CONSTRAINTS: dict[str, list[Any]] = {
+    "monotonic_cst": [list, tuple, np.ndarray, dict, None],
+    **{
+        name: [*BoostedTrees._parameter_constraints[name], AUTO]
+        for name in (
+            "n_estimators",
+            "learning_rate",
+            "max_features",
+            "subsample",
+            "validation_fraction",
+        )
+    },
+}

@@ -14,10 +14,14 @@ from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.automatic import FEWEST_ROWS
 from distmargin.boosting.settings import Auto
 from distmargin.boosting.validation.conformal import Sets
-from distmargin.estimators.boosted_trees import AUTO, BoostedTrees, Probabilities
+from distmargin.estimators.boosted_classifier import BoostedClassifier
+from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, Linked
 from distmargin.estimators.booster_docs import SHARED_DOCUMENTATION
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
+from distmargin.losses import Loss
+from distmargin.losses.checking import check_curved, check_loss
 from distmargin.losses.relative import RELATIVE_LOSSES
+from distmargin.losses.saving import AbsentLoss
 from distmargin.trees.binning.edges import MAX_BINS
 
 T = TypeVar("T", bound=type)
@@ -31,7 +35,7 @@ def _documented(cls: T) -> T:
     return cls
 
 
-class _PaperBooster(BoostedTrees):
+class _PaperBooster(BoostedClassifier):
     _paper_leaves: ClassVar[int | str]
 
     @classmethod
@@ -59,13 +63,15 @@ class _PaperBooster(BoostedTrees):
 
 @_documented
 @dataclass(kw_only=True, repr=False, eq=False)
-class MarginBoostClassifier(BoostedTrees):
+class MarginBoostClassifier(BoostedClassifier):
     """Boosting on relative margins, with one tree a round for all classes. The one to try first.
 
     Parameters
     ----------
-    loss : {"exponential", "logit", "multinomial"}
-        The function of a row's leads f_y - f_c over the other classes that is minimised.
+    loss : {"exponential", "logit", "multinomial"} or a `distmargin.losses.Loss`
+        The function of a row's leads f_y - f_c over the other classes that is minimised. Your own
+        phi is summed over those leads, and must be convex, not negative, and falling and curved at
+        0. A matrix of labels is always learnt by each label's log loss.
     score_scale : float or "auto"
         The factor on the trees' sums, at most 1. "auto" calibrates the probabilities, by the factor
         that gives held-out rows their lowest log loss.
@@ -76,7 +82,7 @@ class MarginBoostClassifier(BoostedTrees):
         constrained one. A warm start may keep or drop a constraint, but not add one.
     """
 
-    loss: str = "exponential"
+    loss: str | Loss = "exponential"
     score_scale: float | Auto = "auto"
     monotonic_cst: Any = None
     n_estimators: int | Auto = "auto"
@@ -88,24 +94,15 @@ class MarginBoostClassifier(BoostedTrees):
     validation_fraction: float | Auto = "auto"
 
     _algorithm = MarginBoost
+    _tasks = "classes", "labels"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **BoostedTrees._parameter_constraints,
-        **{
-            name: [*BoostedTrees._parameter_constraints[name], AUTO]
-            for name in (
-                "n_estimators",
-                "learning_rate",
-                "max_features",
-                "subsample",
-                "validation_fraction",
-            )
-        },
-        "loss": [StrOptions(set(RELATIVE_LOSSES))],
-        "monotonic_cst": [list, tuple, np.ndarray, dict, None],
+        **BoostedClassifier._parameter_constraints,
+        **AUTOMATIC_CONSTRAINTS,
+        "loss": [StrOptions(set(RELATIVE_LOSSES)), Loss],
         "score_scale": [Interval(Real, 0, 1, closed="right"), AUTO],
     }
 
-    def predict_set(self, X: Any, coverage: float = 0.9) -> Any:
+    def predict_set(self, X: Any, coverage: float = 0.9, *, init_score: Any = None) -> Any:
         """Sets of classes that hold the true one in `coverage` of new rows: booleans, (n, m).
 
         They are split-conformal, from the rows that the fit or its trial of the rounds held out.
@@ -118,6 +115,8 @@ class MarginBoostClassifier(BoostedTrees):
         It is lazy on Dask, and on Spark it adds the array column "prediction_set".
         """
         self._check_fitted()
+        if self._schema.task == "labels":
+            raise ValueError("predict_set needs one class for each row. Use predict_proba.")
         if not (isinstance(coverage, Real) and 0 < coverage < 1):
             raise ValueError(f"coverage is {coverage!r}. Pass a share between 0 and 1, as in 0.9.")
         floors = self._model.floors[-1:]
@@ -128,7 +127,13 @@ class MarginBoostClassifier(BoostedTrees):
                 'n_estimators and early_stopping left at "auto".'
             )
         sets = Sets.covering(coverage, floors[0])
-        return self._predict(X, sets, "prediction_set", Probabilities(self._model))
+        return self._predict(X, sets, "prediction_set", Linked(self._model), init_score)
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        if isinstance(self.loss, Loss) and not isinstance(self.loss, AbsentLoss):
+            check_loss(self.loss)
+            check_curved(self.loss)
 
 
 @_documented
@@ -169,4 +174,5 @@ class AdaBoostMHClassifier(_PaperBooster):
     max_features: float = 0.4
 
     _algorithm = AdaBoostMH
+    _tasks = "classes", "labels"
     _paper_leaves = 2

@@ -13,6 +13,7 @@ _MODULES = {
     "AdaBoostMEClassifier": "distmargin",
     "AdaBoostMHClassifier": "distmargin",
     "AdaBoostMLClassifier": "distmargin",
+    "BoostedRegressor": "distmargin",
     "GentleBoostClassifier": "distmargin",
     "KernelMarginClassifier": "distmargin",
     "KernelMultiSVC": "distmargin",

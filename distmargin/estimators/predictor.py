@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any, Protocol
 
 import dask
@@ -18,15 +19,18 @@ from distmargin.data.one_row import code_row
 from distmargin.data.part import Part, as_column, unpack
 from distmargin.data.schema import Schema
 from distmargin.data.table import Table
+from distmargin.data.targets import code_targets
 from distmargin.engines.base import thread_count
 from distmargin.engines.choice import is_lazy, is_spark_frame, measure_parts, predict_lazily
 from distmargin.estimators.costs import cost_matrix
+from distmargin.estimators.init_score import InitScore, locate
 
 
 class Scorer(Protocol):
     """The fitted part of a model. It travels to workers, so it holds nothing else.
 
-    One that has a quicker way for a single `Row` offers it as `row_scores(row)`.
+    One that has a quicker way for a single `Row` offers it as `row_scores(row)`. One that
+    takes an `init_score` gives the scorer for those rows as `starting_from(init_score)`.
     """
 
     def scores(self, table: Table, threads: Threads) -> Array:
@@ -36,15 +40,20 @@ class Scorer(Protocol):
 @dataclass(frozen=True)
 class _Prediction:
     schema: Schema
-    scorer: Scorer
+    scorer: Any
     finish: Callable[[Array], Array]
     n_threads: int
     owner: str  # the estimator, as messages name it
+    init_score: InitScore | None = None
 
     def __call__(self, features: Any) -> Array:
+        scorer = self.scorer
+        if self.init_score is not None:
+            features, given = self.init_score.split(features, self.schema)
+            scorer = scorer.starting_from(given)
         table = self.schema.table(self.schema.align(features, self.owner))
         with Threads(self.n_threads) as threads:
-            return self.finish(self.scorer.scores(table, threads))
+            return self.finish(scorer.scores(table, threads))
 
 
 @dataclass(frozen=True)
@@ -64,21 +73,53 @@ class Labels:
         return np.asarray((self.link(scores) @ self.costs).argmin(axis=1))
 
 
+class Signs:
+    """1 for each label whose score is positive, and otherwise 0."""
+
+    def __call__(self, scores: Array) -> Array:
+        return np.asarray(scores > 0, np.int64)
+
+    positions = __call__
+
+
 @dataclass(frozen=True)
-class _Tally:
+class _Measure:
+    """`summary(schema, y, predictions, weights)` of one partition, or None if it has no rows."""
+
+    summary: Callable[[Schema, Any, Array, Array], Any]
     predict: _Prediction
 
-    def __call__(self, part: Part) -> Array:
-        """The weight of a partition's correct predictions, and of all its rows."""
-        rows = unpack(part)
-        matrix, labels, weights = rows.features, as_column(rows.labels), rows.weights
-        if not len(weights):
-            return np.zeros(2)
-        true, _ = encode_labels(labels, self.predict.schema.classes)
-        return np.array([weights[true == self.predict(matrix)].sum(), weights.sum()])
+    def __call__(self, part: Part) -> Any:
+        rows, predict = unpack(part), self.predict
+        if not len(rows.weights):
+            return None
+        if rows.init_score is not None:
+            predict = replace(predict, init_score=InitScore(values=rows.init_score))
+        return self.summary(predict.schema, rows.labels, predict(rows.features), rows.weights)
 
 
-def _decision_values(scores: Array) -> Array:
+def _tally(schema: Schema, y: Any, predicted: Array, weights: Array) -> Array:
+    """The weight of the rows that are wholly right, and of all."""
+    if schema.task == "labels":
+        is_right = (code_targets(y, schema) == predicted).all(axis=1)
+    else:
+        is_right = encode_labels(as_column(y), schema.classes)[0] == predicted
+    return np.array([weights[is_right].sum(), weights.sum()])
+
+
+def _lazily(
+    predict: _Prediction, X: Any, empty: Array, name: str, columns: Array | None = None
+) -> Any:
+    schema, start = predict.schema, predict.init_score
+    if dask.is_dask_collection(X):  # wrong columns are reported now, not when it is computed
+        sample = np.empty((0, *X.shape[1:])) if hasattr(X, "chunks") else X._meta
+        schema.align(start.split(sample, schema)[0] if start else sample, predict.owner)
+    return predict_lazily(
+        predict, X, empty, start.widened(schema) if start else schema, name, columns
+    )
+
+
+def decision_values(scores: Array) -> Array:
     return scores[:, 1] - scores[:, 0] if scores.shape[1] == 2 else scores
 
 
@@ -86,15 +127,114 @@ def _unflatten(flat: Array, shape: tuple[int, int]) -> Array:
     return flat.reshape(len(flat), *shape)
 
 
-class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
+class Predictor(ABC):
     n_jobs: int | None
-    costs: Any = None  # a parameter of those that estimate probabilities
     _schema: Schema
     _label_names: list[str] | None = None  # of a Spark label column from `StringIndexer`
+    # That training's `init_score` named: none if it was values, and None if there was none.
+    _init_columns: tuple[str, ...] | None = None
 
     @property
     @abstractmethod
     def _scorer(self) -> Scorer: ...
+
+    def _predict(
+        self,
+        X: Any,
+        finish: Callable[[Array], Array],
+        name: str,
+        scorer: Any = None,
+        init_score: Any = None,
+    ) -> Any:
+        """`finish(scores)` for each row: at once, or lazily where the rows are."""
+        self._check_fitted()
+        schema, scorer = self._schema, scorer or self._scorer
+        X, start = locate(X, init_score, self._init_columns)
+        if hasattr(scorer, "row_scores") and (row := code_row(schema, X)) is not None:
+            if start is not None:
+                scorer = scorer.starting_from(start.of_row(X, schema))
+            return finish(scorer.row_scores(row))
+        predict = self._prediction(X, finish, scorer, start)
+        if not is_lazy(X):
+            return predict(X)
+        result = _lazily(predict, X, finish(np.zeros((0, len(schema.classes)))), name)
+        if isinstance(finish, Labels) and is_spark_frame(X):
+            from distmargin.engines.spark.columns import with_label_names
+
+            return with_label_names(result, name, schema.classes, self._label_names)
+        return result
+
+    def _contributions(self, X: Any, scorer: Scorer, init_score: Any = None) -> Any:
+        """`predict_contributions`, from a scorer that gives each row's parts end to end."""
+        classes, n_parts = self._schema.classes, self._schema.n_features + 1
+        is_flat = self._schema.has_one_score
+
+        def columns() -> list[str]:
+            names = [*self._schema.display_names(), "(base)"]
+            return names if is_flat else [f"{a}:{b}" for a in names for b in classes]
+
+        X, start = locate(X, init_score, self._init_columns)
+        flat = self._predict_columns(X, scorer, "contributions", columns, np.float64, start)
+        shape = n_parts, len(classes)
+        if is_flat:
+            return flat
+        if isinstance(flat, np.ndarray):
+            return _unflatten(flat, shape)
+        if hasattr(flat, "chunks"):  # `reshape` would need to know the chunks' lengths
+            options = {"chunks": (flat.chunks[0], *shape), "meta": np.empty((0, 0, 0))}
+            return flat.map_blocks(_unflatten, shape, new_axis=2, **options)
+        return flat
+
+    def _predict_columns(
+        self,
+        X: Any,
+        scorer: Scorer,
+        name: str,
+        columns: Callable[[], Sequence[Any]],
+        dtype: Any,
+        start: InitScore | None = None,
+    ) -> Any:
+        """`_predict` for a scorer whose columns are not the classes."""
+        predict = self._prediction(X, np.asarray, scorer, start)
+        if not is_lazy(X):
+            return predict(X)
+        labels = np.array(columns(), object)
+        empty = np.zeros((0, len(labels)), dtype)
+        return _lazily(predict, X, empty, name, labels)
+
+    def _measure(
+        self, summary: Any, rows: Part, finish: Callable[[Array], Array], scorer: Scorer
+    ) -> list[Any]:
+        """A `_Measure` of each partition that has rows, computed where they are."""
+        start = None
+        if rows.init_score is None or isinstance(rows.init_score, Real):
+            _, start = locate(rows.features, rows.init_score, self._init_columns)
+            rows = replace(rows, init_score=[*start.names] if start and start.names else None)
+        predict = self._prediction(rows.features, finish, scorer, start)
+        results = measure_parts(_Measure(summary, predict), rows, self._schema)
+        return [each for each in results if each is not None]
+
+    def _prediction(
+        self,
+        X: Any,
+        finish: Callable[[Array], Array],
+        scorer: Scorer,
+        start: InitScore | None = None,
+    ) -> _Prediction:
+        # An engine already runs one partition on each core.
+        n_threads = 1 if is_lazy(X) else thread_count(self.n_jobs, CPU_COUNT)
+        return _Prediction(self._schema, scorer, finish, n_threads, type(self).__name__, start)
+
+    def _check_fitted(self) -> None:
+        if not hasattr(self, "_schema"):  # scikit-learn's check takes as long as a row's prediction
+            check_is_fitted(self)
+
+    def _local_threads(self) -> Threads:
+        return Threads(thread_count(self.n_jobs, CPU_COUNT))
+
+
+class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
+    costs: Any = None  # a parameter of those that estimate probabilities
 
     @property
     def _label_scorer(self) -> Scorer:
@@ -106,7 +246,9 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
         """From the results of `_label_scorer` to probabilities, if there are `costs`."""
         return np.asarray
 
-    def _labels(self) -> Labels:
+    def _labels(self) -> Labels | Signs:
+        if self._schema.task == "labels":
+            return Signs()
         if self.costs is None:
             return Labels(self.classes_)
         return Labels(self.classes_, cost_matrix(self.costs, self.classes_), self._link)
@@ -130,83 +272,16 @@ class Predictor(ClassifierMixin, ABC):  # type: ignore[misc]
 
         On a Spark frame they are the column "decision".
         """
-        return self._predict(X, _decision_values, "decision")
+        return self._predict(X, decision_values, "decision")
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy. As in `fit`, `y` and `sample_weight` may name columns of a frame."""
+        return self._accuracy(Part(X, y, sample_weight))
+
+    def _accuracy(self, rows: Part) -> float:
         check_is_fitted(self)
-        predict = self._prediction(X, self._labels().positions, self._label_scorer)
-        tallies = measure_parts(_Tally(predict), Part(X, y, sample_weight), self._schema)
+        tallies = self._measure(_tally, rows, self._labels().positions, self._label_scorer)
         right, total = sum(tallies, np.zeros(2))
         if total == 0:
             raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
         return float(right / total)
-
-    def _predict(
-        self, X: Any, finish: Callable[[Array], Array], name: str, scorer: Scorer | None = None
-    ) -> Any:
-        """`finish(scores)` for each row: at once, or lazily where the rows are."""
-        self._check_fitted()
-        schema, scorer = self._schema, scorer or self._scorer
-        if hasattr(scorer, "row_scores") and (row := code_row(schema, X)) is not None:
-            return finish(scorer.row_scores(row))
-        predict = self._prediction(X, finish, scorer)
-        if not is_lazy(X):
-            return predict(X)
-        self._check_lazy_columns(X)
-        empty = finish(np.zeros((0, len(schema.classes))))
-        result = predict_lazily(predict, X, empty, schema, name)
-        if isinstance(finish, Labels) and is_spark_frame(X):
-            from distmargin.engines.spark.columns import with_label_names
-
-            return with_label_names(result, name, schema.classes, self._label_names)
-        return result
-
-    def _contributions(self, X: Any, scorer: Scorer) -> Any:
-        """`predict_contributions`, from a scorer that gives each row's parts end to end."""
-        classes, n_parts = self._schema.classes, self._schema.n_features + 1
-
-        def columns() -> list[str]:
-            names = [*self._schema.display_names(), "(base)"]
-            return names if len(classes) == 2 else [f"{a}:{b}" for a in names for b in classes]
-
-        flat = self._predict_columns(X, scorer, "contributions", columns, np.float64)
-        shape = n_parts, len(classes)
-        if len(classes) == 2:
-            return flat
-        if isinstance(flat, np.ndarray):
-            return _unflatten(flat, shape)
-        if hasattr(flat, "chunks"):  # `reshape` would need to know the chunks' lengths
-            options = {"chunks": (flat.chunks[0], *shape), "meta": np.empty((0, 0, 0))}
-            return flat.map_blocks(_unflatten, shape, new_axis=2, **options)
-        return flat
-
-    def _predict_columns(
-        self, X: Any, scorer: Scorer, name: str, columns: Callable[[], Sequence[Any]], dtype: Any
-    ) -> Any:
-        """`_predict` for a scorer whose columns are not the classes."""
-        predict = self._prediction(X, np.asarray, scorer)
-        if not is_lazy(X):
-            return predict(X)
-        self._check_lazy_columns(X)
-        labels = np.array(columns(), object)
-        empty = np.zeros((0, len(labels)), dtype)
-        return predict_lazily(predict, X, empty, self._schema, name, labels)
-
-    def _check_lazy_columns(self, X: Any) -> None:
-        """Report wrong columns now, not when the result is computed."""
-        if dask.is_dask_collection(X):
-            sample = np.empty((0, *X.shape[1:])) if hasattr(X, "chunks") else X._meta
-            self._schema.align(sample, type(self).__name__)
-
-    def _prediction(self, X: Any, finish: Callable[[Array], Array], scorer: Scorer) -> _Prediction:
-        # An engine already runs one partition on each core.
-        n_threads = 1 if is_lazy(X) else thread_count(self.n_jobs, CPU_COUNT)
-        return _Prediction(self._schema, scorer, finish, n_threads, type(self).__name__)
-
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "_schema"):  # scikit-learn's check takes as long as a row's prediction
-            check_is_fitted(self)
-
-    def _local_threads(self) -> Threads:
-        return Threads(thread_count(self.n_jobs, CPU_COUNT))

@@ -4,11 +4,13 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.losses.absolute import Loss
+from distmargin.losses.regression import RegressionLoss
 
 # Not round numbers, which is where a loss in pieces has its joins.
 _MARGINS = np.linspace(-6, 6, 49) + np.pi / 100
 _STEP = 1e-5
 _TOLERANCE = 1e-4
+_MOST_DISAGREEING = 0.01
 
 
 def check_loss(loss: Loss) -> None:
@@ -38,6 +40,46 @@ def check_loss(loss: Loss) -> None:
         )
     if values.min() < 0:
         raise ValueError(negative_loss(loss))
+
+
+def check_curved(loss: Loss) -> None:
+    """Raise unless Newton's steps can begin, and two classes' odds follow from their margin."""
+    if not loss.second_derivative(np.zeros(1))[0] > 0:
+        raise ValueError(
+            f"{loss!r} has no curvature at the margin 0, so it is not admissible: its scores "
+            "would give no probabilities. Smooth it, as the squared hinge smooths the hinge."
+        )
+
+
+def check_regression_loss(loss: RegressionLoss, y: Array, scores: Array) -> None:
+    """Raise unless the loss has true derivatives near these `scores`, and is convex there."""
+    size = float(np.abs(scores).max()) or 1.0
+    points = [scores + size * (np.pi / 1000 + each * _STEP) for each in (-1, 0, 1)]
+    values, slopes, curvatures = (
+        np.array([evaluate(loss, method, y, each).ravel() for each in points]) * size**order
+        for order, method in enumerate(("value", "derivative", "second_derivative"))
+    )
+    # A few may lie on the join of two pieces, or lose their digits.
+    if _disagrees(values, slopes[1]).mean() > _MOST_DISAGREEING:
+        raise ValueError(f"{loss!r}.derivative is not the slope of its value. Correct one of them.")
+    if _disagrees(slopes, curvatures[1]).mean() > _MOST_DISAGREEING:
+        raise ValueError(
+            f"{loss!r}.second_derivative is not the slope of its derivative. Correct one of them."
+        )
+    if curvatures.min() < 0:
+        raise ValueError(f"{loss!r} is not convex, so its steps could climb. Use a convex loss.")
+
+
+def evaluate(loss: RegressionLoss, method: str, y: Array, scores: Array) -> Array:
+    """One of a user's methods, which may not change its arguments."""
+    result = getattr(loss, method)(y.copy(), scores.copy())
+    is_array = isinstance(result, np.ndarray) and result.shape == y.shape
+    if not (is_array and np.isfinite(result).all()):
+        raise ValueError(
+            f"{loss!r}.{method} must return a NumPy array with one finite number for each target, "
+            "in the targets' shape. For a constant, use np.full_like(y, ...)."
+        )
+    return np.ascontiguousarray(result, np.float64)
 
 
 def negative_loss(loss: Loss) -> str:

@@ -26,6 +26,8 @@ LEADS, GRADIENT, CURVATURE = range(3)
 
 # Exponents are clamped here, so that float32 terms neither overflow nor turn subnormal (and slow).
 _MAX_EXPONENT = 40.0
+_TABLE_STEPS = 32  # for each unit of a lead
+TABLE_LEADS = np.arange(2 * _MAX_EXPONENT * _TABLE_STEPS + 2) / _TABLE_STEPS - _MAX_EXPONENT
 _LN2_HIGH = 0.693359375  # few enough bits that its whole multiples are exact in float32
 _LN2_LOW = math.log(2) - _LN2_HIGH
 
@@ -41,7 +43,7 @@ class Exponential(NamedTuple):
 
     @staticmethod
     @inline
-    def rivals(terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
+    def rivals(loss: Any, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
         sums = simd.zero(terms)
         for block in range(blocks.count(terms)):
             odds = exp(blocks.load(terms, LEADS, block) * 0.5)
@@ -57,7 +59,7 @@ class Logit(NamedTuple):
 
     @staticmethod
     @inline
-    def rivals(terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
+    def rivals(loss: Any, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
         sums, curvatures, ahead = simd.zero(terms), simd.zero(terms), simd.zero(terms)
         factors = simd.convert(sums, np.float64) + 1.0
         for block in range(blocks.count(terms)):
@@ -83,7 +85,7 @@ class Multinomial(NamedTuple):
 
     @staticmethod
     @inline
-    def rivals(terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
+    def rivals(loss: Any, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
         largest, sums, slopes = simd.zero(terms), simd.zero(terms), simd.zero(terms)
         for block in range(blocks.count(terms)):
             leads = _of_classes(blocks.load(terms, LEADS, block), block, n_classes)
@@ -108,7 +110,34 @@ class Multinomial(NamedTuple):
         return shift + math.log(simd.total(exact)), own_slope, curvature
 
 
-RelativeLoss = Exponential | Logit | Multinomial
+class Tabulated(NamedTuple):
+    """Any sum over the rivals of one function of their leads."""
+
+    table: Array  # float32 (`TABLE_LEADS`, 3): its value, slope and curvature, none negative
+    curvature_per_gradient: float = 0.0
+
+    @staticmethod
+    @inline
+    def rivals(loss: Any, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
+        value = own_slope = own_curvature = np.float32(0)
+        for block in range(blocks.count(terms)):
+            _store(terms, block, simd.zero(terms), simd.zero(terms))
+        for c in range(n_classes):
+            if c != label:
+                lead = min(max(blocks.lane(terms, LEADS, c), -_MAX_EXPONENT), _MAX_EXPONENT)
+                place = (lead + _MAX_EXPONENT) * _TABLE_STEPS
+                below, above = loss.table[np.uint32(place)], loss.table[np.uint32(place) + 1]
+                share = np.float32(place - np.floor(place))
+                slope = below[1] + share * (above[1] - below[1])
+                curvature = below[2] + share * (above[2] - below[2])
+                blocks.set_lane(terms, GRADIENT, c, -slope)
+                blocks.set_lane(terms, CURVATURE, c, curvature)
+                value += below[0] + share * (above[0] - below[0])
+                own_slope, own_curvature = own_slope + slope, own_curvature + curvature
+        return value, own_slope, own_curvature
+
+
+RelativeLoss = Exponential | Logit | Multinomial | Tabulated
 RELATIVE_LOSSES: dict[str, RelativeLoss] = {
     "exponential": Exponential(),
     "logit": Logit(),
@@ -133,13 +162,13 @@ def differentiate(loss: RelativeLoss, terms: Array, label: Any, n_classes: int) 
 
 
 def _rivals(loss: RelativeLoss, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
-    return loss.rivals(terms, label, n_classes)
+    return loss.rivals(loss, terms, label, n_classes)
 
 
 @extending.overload(_rivals, jit_options={"forceinline": True, "_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
 def _choose_rivals(loss: Any, terms: Any, label: Any, n_classes: Any) -> Callable[..., Any]:
     rivals = loss.instance_class.rivals
-    return lambda loss, terms, label, n_classes: rivals(terms, label, n_classes)
+    return lambda loss, terms, label, n_classes: rivals(loss, terms, label, n_classes)
 
 
 @inline

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from distmargin.losses.absolute import LOSS_NAMES, Linearized, Loss, get_loss
+from distmargin.losses.regression import RegressionLoss
 
 # Two losses count as one if their values agree here. Few digits, since CPUs round differently.
 _MARGINS = np.outer([-1, 1], 1.3 ** np.arange(-10, 25)).ravel()
@@ -37,14 +38,49 @@ class AbsentLoss(Loss):
         return self.name
 
 
+@dataclass(frozen=True, repr=False)
+class AbsentRegressionLoss(RegressionLoss):
+    """The same for a regressor, whose predictions do not need it."""
+
+    name: str
+    digest: str
+
+    def _refuse(self, y: Any, scores: Any) -> NoReturn:
+        raise ValueError(
+            f"This model's loss is your own {self.name}, and a saved file holds no code. To fit "
+            "again, pass it with set_params(loss=...)."
+        )
+
+    value = derivative = second_derivative = _refuse
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+def regression_loss_to_json(loss: RegressionLoss) -> Any:
+    if isinstance(loss, AbsentRegressionLoss):
+        return {"own_regression": loss.name, "digest": loss.digest}
+    with np.errstate(all="ignore"):
+        values = loss.value(*(each.reshape(-1, 1) for each in np.meshgrid(_MARGINS, _MARGINS)))
+    return {"own_regression": RegressionLoss.__repr__(loss), "digest": _digest(values.ravel())}
+
+
+def _digest(values: Any) -> str:
+    text = " ".join(format(each, _DIGITS) for each in values)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
 def loss_to_json(loss: Loss) -> Any:
     if (formula := _formula(loss)) is not None:
         return formula
     if isinstance(loss, AbsentLoss):
         return {"own": loss.name, "digest": loss.digest}
     with np.errstate(all="ignore"):
-        values = " ".join(format(each, _DIGITS) for each in loss.value(_MARGINS))
-    return {"own": Loss.__repr__(loss), "digest": hashlib.sha256(values.encode()).hexdigest()[:16]}
+        return {"own": Loss.__repr__(loss), "digest": _digest(loss.value(_MARGINS))}
+
+
+def regression_loss_from_json(saved: Any) -> RegressionLoss:
+    return AbsentRegressionLoss(str(saved["own_regression"]), str(saved["digest"]))
 
 
 def loss_from_json(saved: Any) -> Loss:

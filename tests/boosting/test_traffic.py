@@ -63,7 +63,7 @@ def test_agreeing_on_categories_costs_no_more_on_more_ranks():
 
     def agree(collective):
         own = Part(frame[collective.rank :], np.arange(collective.rank, 4000) % 2)
-        return agree_on_schema([Partition(own)], None, collective)
+        return agree_on_schema([Partition(own)], None, None, ["classes"], collective)
 
     (_, on_few), (schemas, on_many) = on_each_rank(4, agree), on_each_rank(16, agree)
     assert all(each.categories[0].tolist() == sorted(frame.town) for each in schemas)

@@ -162,7 +162,7 @@ def test_identifiers_are_whole_and_all_differ(n_ranks):
 def test_a_fingerprint_covers_free_text():
     def taken(frame, like=None):
         data = RankData([Part(frame, "label")])
-        return fingerprint(data, like, None, ["note"], Collective.alone(), Threads(1))
+        return fingerprint(data, like, None, ["note"], ["classes"], Collective.alone(), Threads(1))
 
     first = taken(FRAME)
     assert first.schema.texts == {1}

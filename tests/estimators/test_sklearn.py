@@ -9,9 +9,10 @@ from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
-from distmargin import MarginBoostClassifier
+from distmargin import BoostedRegressor, MarginBoostClassifier
 
 CHECKED = [
+    BoostedRegressor(),
     MarginBoostClassifier(),
     MarginBoostClassifier(n_estimators=20, **NO_TRIALS),
     *(each(n_estimators=20) for each in BOOSTERS if each is not MarginBoostClassifier),
@@ -19,7 +20,7 @@ CHECKED = [
 
 
 def exceptions(estimator):
-    if isinstance(estimator, MarginBoostClassifier):
+    if isinstance(estimator, MarginBoostClassifier | BoostedRegressor):
         return {}
     return {
         "check_class_weight_classifiers": (

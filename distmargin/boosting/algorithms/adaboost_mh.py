@@ -10,7 +10,8 @@ AdaBoost for each class j, on the labels y_ij = 1 in rows of that class and -1 i
    (e) F_j += alpha T.
 3. Predict the class j with the largest F_j.
 
-Here w_i is also multiplied by the row's sample weight, and alpha by the learning rate.
+Here w_i is also multiplied by the row's sample weight, and alpha by the learning rate. With a
+matrix of labels, y_ij is 1 wherever row i has the label j, and each F_j predicts by its own sign.
 """
 
 import math
@@ -37,7 +38,8 @@ class AdaBoostMH(Booster):
 
     def __init__(self, rows: RowSet, objective: Objective, params: RoundParams) -> None:
         self.learner = RegressorLearner(rows, params)
-        self.rows, self.m, self.rate = rows, rows.n_classes, params.learning_rate
+        self.rows, self.m, self.rate = rows, objective.n_scores, params.learning_rate
+        self._is_mirrored = self.m == 2 and objective.is_centred
         self.margins = np.zeros((self.m, len(rows.local)))  # 1: y_ij F_j(x_i)
         self.w = RowWeights(rows)
 
@@ -55,7 +57,7 @@ class AdaBoostMH(Booster):
             if err < 0.5 - TIE:
                 trees.append(fitted.scoring(self.rate * _alpha(err) * T))  # 2(d)
                 self.add(trees[-1])  # 2(e)
-                if self.m == 2:  # the other class's problem is this one, mirrored
+                if self._is_mirrored:  # the other class's problem is this one, mirrored
                     trees.append(fitted._replace(j=1 - j).scoring(-trees[-1].values[:, 0]))
                     self.add(trees[-1])
                     break
@@ -69,7 +71,7 @@ class AdaBoostMH(Booster):
     def add(self, tree: Tree) -> None:
         j = tree.classes[0]
         steps = tree.values[:, 0].take(self.learner.leaves)
-        self.margins[j] += np.where(self.rows.local.labels == j, steps, -steps)
+        self.margins[j] += np.where(self.rows.local.has(j), steps, -steps)
 
     def reweigh(self) -> None:
         """Only one class's weights are held at a time, so `fit_round` sets each again."""
@@ -79,7 +81,7 @@ class AdaBoostMH(Booster):
 
     def _weighted_error(self, j: int, T: Array) -> float:
         local = self.rows.local
-        wrong = np.flatnonzero((T > 0).take(self.learner.leaves) != (local.labels == j))
+        wrong = np.flatnonzero((T > 0).take(self.learner.leaves) != local.has(j))
         return self.rows.sums((local.weights[wrong], self.w.slopes[wrong]))[0] / self.w.total
 
     @staticmethod

@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from distmargin._types import Array
 from distmargin.boosting.learners.learner import TreeLearner
-from distmargin.boosting.objectives.classes import Classes
+from distmargin.boosting.objectives.choice import objective_for
 from distmargin.boosting.objectives.links import Link
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.rows import RowSet
@@ -56,7 +56,7 @@ class Booster(ABC):
 
     @classmethod
     def objective(cls, schema: Schema, params: BoostingParams) -> Objective:
-        return Classes(len(schema.classes), cls.link, params.loss)
+        return objective_for(schema, params, cls.link)
 
     @staticmethod
     def lanes_for(n_classes: int) -> int:

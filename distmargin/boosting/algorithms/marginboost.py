@@ -11,6 +11,8 @@
 
 Beyond seven classes, the tree of step (b) grows on a sketch of g: three sums with random signs.
 Step (a) is taken in the same pass over the rows as step (d) of the round before.
+
+Numbers and labels take the same steps under their own loss, and their leaves are not centred.
 """
 
 import math
@@ -44,7 +46,6 @@ _ROWS_PER_L2, _LARGEST_L2 = 100, 15.0
 _PLENTY_OF_ROWS = 100_000
 _EXACT_CLASSES, _SKETCH_LANES = 7, 4
 _DENSE_CLASSES = 32
-_PERFECT_LOSS = 1e-7  # float32 scores resolve no less
 
 
 class MarginBoost(Booster):
@@ -55,8 +56,10 @@ class MarginBoost(Booster):
     def __init__(self, rows: RowSet, objective: Objective, params: RoundParams) -> None:
         self.m, self.rate = objective.n_scores, float(params.learning_rate)
         self._objective, lanes = objective, self.lanes_for(self.m)
+        if self.m == 2 and not objective.is_centred:  # so neither gradient mirrors the other
+            lanes = blocks.width_for(3)
         self._n_projections = lanes - 1 if self.m > _EXACT_CLASSES else 0
-        self._has_sparse_leaves = self.m > _DENSE_CLASSES
+        self._has_sparse_leaves = self.m > _DENSE_CLASSES and objective.is_centred
         self._seed, self._n_trees = params.random_state, 0
         self._params, self._has_split = params, False
         self.learner = TreeLearner(rows, params, lanes, tie=2 * self.smallest_weight)
@@ -72,10 +75,11 @@ class MarginBoost(Booster):
             self.learner.route(trees[0].structure)
             self.add(trees[0])
         structure = self._draw_and_grow()  # 2(b)
+        structure = structure._replace(gains=structure.gains * self.derivatives.dispersion)
         sums = self.derivatives.sum_by_leaf(len(structure.splits) + 1)
-        steps = newton_steps(sums, self.m, self.rate, self.learner.l2)  # 2(c)
+        steps = newton_steps(sums, self._objective, self.rate, self.learner.l2)  # 2(c)
         if len(directions := self.learner.tree_params.directions):
-            weights = sums.integers[:, 1, 1] * sums.curvature_unit + self.learner.l2
+            weights = sums.integers[:, 1, self.m - 1] * sums.curvature_unit + self.learner.l2
             features = self.learner.rows.local.layout.features
             monotonic.enforce(structure.splits, directions, features, steps, weights)
         if self._has_sparse_leaves:
@@ -105,9 +109,9 @@ class MarginBoost(Booster):
         if self._n_trees <= 1 and not self._has_split:
             self._first_loss = self.loss
         first, least = self._params.l2_regularization, self._params.least_l2
-        if least < first:  # noise keeps the loss high, and so the penalty
+        if least < first and self._first_loss:  # noise keeps the loss high, and so the penalty
             self.learner.set_l2(max(first * min(self.loss / self._first_loss, 1) ** 2, least))
-        self.stop_reason = "perfect_fit" if self.loss < _PERFECT_LOSS else None
+        self.stop_reason = "perfect_fit" if self.loss < self._objective.perfect_loss else None
 
     def _projections(self) -> Array:
         """The next tree's sketch: a sign for each lane and class, scaled to keep lengths."""
@@ -130,7 +134,7 @@ class MarginBoost(Booster):
     def lanes_for(n_classes: int) -> int:
         if 2 < n_classes <= _EXACT_CLASSES:
             return blocks.width_for(n_classes + 1)
-        return 2 if n_classes == 2 else _SKETCH_LANES
+        return 2 if n_classes <= 2 else _SKETCH_LANES
 
     @staticmethod
     def class_codes(n_classes: int) -> Array:

@@ -1,4 +1,4 @@
-"""`monotonic_cst`: the second class's score may only rise with some columns, and fall with others.
+"""`monotonic_cst`: a score may only rise with some columns, and only fall with others.
 
 A tree obeys if, at each split on such a column, no leaf on the lower side has a greater value than
 any on the higher side. The search for splits sees only drawn rows and two children at a time, so
@@ -21,7 +21,12 @@ _BISECTIONS = 24  # the bits of a float32 step
 def read_directions(given: Any, schema: Schema) -> Directions:
     """The meaning of the parameter."""
     directions = {} if given is None else _by_feature(given, schema)
-    if directions and len(schema.classes) != 2:
+    if directions and schema.task != "classes" and not schema.has_one_score:
+        raise ValueError(
+            f"monotonic_cst needs one output, and y has {len(schema.classes)} columns. Fit a model "
+            "to each, or drop the constraints."
+        )
+    if directions and not schema.has_one_score:
         raise ValueError(
             f"monotonic_cst needs two classes, and y has {len(schema.classes)}. With more, no one "
             "score rises or falls. Fit one class against the rest, or drop the constraints."
@@ -71,16 +76,16 @@ def _by_feature(given: Any, schema: Schema) -> Directions:
 def enforce(
     splits: Array, directions: Array, features: Array, steps: Array, weights: Array
 ) -> None:
-    """Clip two classes' centred `steps` (leaves, 2), as little as the leaves' `weights` allow.
+    """Clip one output's or two classes' `steps` (leaves, k), as little as their `weights` allow.
 
     `directions` (features,) is 1, -1 or 0, and `features` is the layout's.
     """
     parts_numbers = splits["threshold"] < features["missing_bin"][splits["feature"]] - 1
     signs = directions[splits["feature"]] * parts_numbers
     if signs.any():
-        values, spans = steps[:, 1].copy(), np.zeros((len(splits), 3), np.int64)
+        values, spans = steps[:, -1].copy(), np.zeros((len(splits), 3), np.int64)
         _enforce(splits, signs, spans, np.empty(len(steps), np.int64), values, weights)
-        steps[:, 0], steps[:, 1] = -values, values
+        steps[:, :-1], steps[:, -1] = -values[:, None], values
 
 
 @kernel

@@ -4,14 +4,13 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.learners.leaf_weights import real_weights
-from distmargin.boosting.objectives.objective import LeafSums
+from distmargin.boosting.objectives.objective import LeafSums, Objective
 from distmargin.boosting.rows import RowSet
 from distmargin.compute.exact import power_of_two_above
 from distmargin.compute.jit.kernel import kernel
 from distmargin.trees.forest import Tree, TreeStructure
 from distmargin.trees.growing.routing import SPLIT
 
-_MAX_STEP = 2.0
 _STEP_BITS, _SPARSE_STEP_BITS = 22, 12  # below a tree's largest step
 _LEAST_GAIN = 1 / 256  # of a class in a sparse leaf, as a share of its best class's
 
@@ -28,10 +27,10 @@ def constant_tree(scores: Array, rows: RowSet, is_sparse: bool) -> Tree:
     return Tree(structure, values, np.zeros(1, np.int16))
 
 
-def newton_steps(sums: LeafSums, n_classes: int, rate: float, l2: float) -> Array:
-    """Each leaf's clipped and centred step for each class: float32 (leaves, classes)."""
-    steps = np.empty((len(sums.integers), n_classes), np.float32)
-    _newton_steps(sums, rate, l2, steps)
+def newton_steps(sums: LeafSums, objective: Objective, rate: float, l2: float) -> Array:
+    """Each leaf's steps, clipped and centred as the objective asks: float32 (leaves, scores)."""
+    steps = np.empty((len(sums.integers), objective.n_scores), np.float32)
+    _newton_steps(sums, rate, l2, objective.largest_step, objective.is_centred, steps)
     return steps
 
 
@@ -58,7 +57,9 @@ def _rounded(steps: Array, bits: int) -> Array:
 
 
 @kernel
-def _newton_steps(sums: LeafSums, rate: float, l2: float, steps: Array) -> None:
+def _newton_steps(
+    sums: LeafSums, rate: float, l2: float, largest: float, centres: bool, steps: Array
+) -> None:
     """Fill `steps` (leaves, classes)."""
     integers, unit, curvature_unit = sums
     for leaf in range(len(steps)):
@@ -66,9 +67,9 @@ def _newton_steps(sums: LeafSums, rate: float, l2: float, steps: Array) -> None:
         for c in range(steps.shape[1]):
             curvature = max(integers[leaf, 1, c] * curvature_unit + l2, unit)
             step = rate * (integers[leaf, 0, c] * unit) / curvature
-            steps[leaf, c] = min(max(step, -_MAX_STEP), _MAX_STEP)
+            steps[leaf, c] = min(max(step, -largest), largest)
             mean += steps[leaf, c]
-        for c in range(steps.shape[1]):
+        for c in range(steps.shape[1] if centres else 0):
             steps[leaf, c] -= mean / steps.shape[1]
 
 

@@ -50,6 +50,7 @@ class TrainingRows(NamedTuple):
 
     observations: Observations
     folds: Array  # uint8 (rows,)
+    responses: Array | None  # see `Objective.responses`
     collective: Collective
     threads: Threads
 

@@ -1,7 +1,8 @@
 """Class statistics and counts of categories, and of crosses of two columns.
 
 A category's statistic is the share of a class among its rows, shrunk towards the share among all
-rows. A training row gets one that leaves out its own fold, and so its own label.
+rows. A training row gets one that leaves out its own fold, and so its own label. With numbers
+or several labels, it is the mean of what the objective makes of them.
 """
 
 import functools
@@ -41,7 +42,7 @@ _SAMPLED_ROWS = 2**17  # whose categories get statistics; those of the others ar
 _FEWEST_CATEGORIES = 10  # splits on sets serve fewer well
 _FEWEST_CROSSED = 100  # pairs of categories; a tree finds fewer by itself
 _MOST_CROSSED = 5  # columns
-_CODE_LEVELS = 16
+_CODE_LEVELS, _RESPONSE_LEVELS = 16, 2**14
 _PRIOR_ROWS = (0.25, 1, 4, 16, 64, 256)  # the strengths of shrinking that are tried
 
 
@@ -91,7 +92,7 @@ class Statistics(Derived):
     @classmethod
     def fit(cls, recipes: Sequence[Recipe], rows: TrainingRows) -> list[Self]:
         observations, collective = rows.observations, rows.collective
-        shard, codes = observations.shard, _class_codes(observations.n_strata)
+        shard, (codes, kinds, levels) = observations.shard, _codes(rows)
         cutoff = smallest_distinct(observations.hashes, _SAMPLED_ROWS, collective)[1]
         sampled = observations.take(np.flatnonzero(observations.hashes <= cutoff))
         blanks, sums = {}, {}
@@ -102,15 +103,11 @@ class Statistics(Derived):
             blanks[sources] = cls(Recipe("statistics", sources), found, np.empty(0))
             sums[sources] = np.zeros((N_FOLDS, len(found) + 1, codes.shape[1]), np.int64)
 
-        weights, _ = to_fixed_point(
-            observations.weights, shard.total_rows * _CODE_LEVELS, collective
-        )
+        weights, _ = to_fixed_point(observations.weights, shard.total_rows * levels, collective)
         for table, start, stop, own in itertools.chain.from_iterable(batches_of(shard.tables)):
             for sources, blank in blanks.items():
                 places = blank._places(table, start, stop)
-                _sum_codes(
-                    places, rows.folds[own], shard.labels[own], weights[own], codes, sums[sources]
-                )
+                _sum_codes(places, rows.folds[own], kinds[own], weights[own], codes, sums[sources])
         sums = {sources: collective.allreduce(each) for sources, each in sums.items()}
         summarise = {"statistics": _means, "count": _counts}
         return [
@@ -188,6 +185,19 @@ def _hashes(cells: Array) -> Array:
     for column in cells.T:
         hashes = mix_each(np.ascontiguousarray(column).view(np.uint64), hashes)
     return hashes
+
+
+def _codes(rows: TrainingRows) -> tuple[Array, Labels, int]:
+    """What each kind of row adds to the sums, each row's kind, and a bound on the first."""
+    if rows.responses is None:
+        labels, n_classes = rows.observations.shard.labels, rows.observations.n_strata
+        return _class_codes(n_classes), labels, _CODE_LEVELS
+    n_rows, width = rows.responses.shape
+    codes, levels = np.rint(rows.responses * float(_RESPONSE_LEVELS)), _RESPONSE_LEVELS
+    if width > MAX_STATISTICS:  # sums of whole numbers, which are exact in any order
+        codes, levels = codes @ _class_codes(width)[:, :-1], levels * width * _CODE_LEVELS
+    codes = np.column_stack([codes, np.ones(n_rows)]).astype(np.int64)
+    return codes, np.arange(n_rows, dtype=np.int32), levels
 
 
 def _class_codes(n_classes: int) -> Array:

@@ -66,7 +66,7 @@ class Words(Derived):
         features = _text_features(evidence)
         columns: list[Proposal] = [(Recipe("words", (each,)),) for each in features]
         scores: list[list[Proposal]] = [[(Recipe("word scores", (each,)),)] for each in features]
-        return [columns, *scores]
+        return [columns, *scores] if evidence.schema.task == "classes" else [columns]
 
     @staticmethod
     def presume(evidence: Evidence) -> list[Recipe]:
@@ -74,6 +74,8 @@ class Words(Derived):
 
     @staticmethod
     def accepts(recipe: Recipe, schema: Schema) -> bool:
+        if recipe.kind == "word scores" and schema.task != "classes":
+            return False
         return len(recipe.sources) == 1 and recipe.sources[0] in schema.string_features
 
     @classmethod
@@ -93,6 +95,8 @@ class Words(Derived):
         return self.models[-1].n_classes
 
     def names(self, schema: Schema) -> list[str]:
+        if schema.task != "classes":
+            return [f"{self.title(schema)} {i + 1}" for i in range(self.width)]
         return [f"{self.title(schema)} for {name}" for name in schema.classes.tolist()]
 
     def edges(self) -> Array:
@@ -124,7 +128,7 @@ class Words(Derived):
     def read(cls, recipe: Recipe, file: ModelFile, prefix: str, schema: Schema) -> Self:
         slope, gain = file.array(f"{prefix}slope_and_gain", np.float64, 2).tolist()
         require(0 <= slope <= _MAX_SLOPE and math.isfinite(gain), "its words' slope is impossible")
-        return cls(recipe, (WordModel.read(file, len(schema.classes), prefix),), slope, gain)
+        return cls(recipe, (WordModel.read(file, schema.n_strata, prefix),), slope, gain)
 
     def relearnt(self) -> Recipe:
         return self.recipe._replace(kind="words")  # or the scores would count the words twice

@@ -11,7 +11,6 @@ from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.features.family import Recipe
 from distmargin.boosting.tuning.columns import presumed_recipes
 from distmargin.boosting.tuning.plan import Plan
-from distmargin.compute.hashing import mix_each
 from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.binning.merging import merge_bins
@@ -53,7 +52,7 @@ def may_be_known(lineage: Lineage, raw: RawRows) -> Array:
 
 
 def _keys(raw: RawRows) -> Array:
-    return mix_each(raw.observations.hashes, raw.observations.shard.labels)
+    return raw.observations.shard.with_target(raw.observations.hashes)
 
 
 def _marks(keys: Array) -> Array:

@@ -5,7 +5,7 @@ from distmargin.boosting.tuning.plan import Curve
 from distmargin.boosting.validation.calibration import next_scale
 from distmargin.boosting.validation.conformal import NO_FLOORS, HeldOutScores
 from distmargin.boosting.validation.eval_metric import Metric, stopping_for
-from distmargin.boosting.validation.evaluation import Evaluation, Measures
+from distmargin.boosting.validation.evaluation import Evaluation
 from distmargin.trees.forest import Tree
 
 
@@ -80,20 +80,19 @@ class ValidatedMonitor(Monitor):
         held_out.add(trees)
         self.scale, names = scale or self._next_scale, held_out.metric_names
         if names[0] in known and not self._calibrates:
-            measures = Measures(known[names[0]], known[names[1]], 0, 0)
+            measures, losses = None, [known[name] for name in names]
         else:
             measures = held_out.measure(self.scale, self._calibrates)
-        if self._calibrates:
+            losses = list(held_out.reported(measures))
+        if measures and self._calibrates:
             self._next_scale = next_scale(self.scale, measures)
-        metrics, losses = dict(zip(names, measures[:2], strict=True)), list(measures[:2])
+        metrics = dict(zip(names, losses, strict=True))
         if metric is not None:
-            value = (
-                known[metric.key]
-                if metric.key in known
-                else held_out.value(metric, self.scale, measures)
-            )
+            value = (metrics | known).get(metric.key)
+            if value is None:
+                value = held_out.value(metric, self.scale, measures or held_out.measure(self.scale))
             metrics[metric.key] = metric.checked(value)
-            losses = [metric.as_loss(value), measures.loss][: 1 + metric.is_ranking]
+            losses = [metric.as_loss(value), losses[1]][: 1 + metric.is_ranking]
         if (stopping := self._stopping) is not None:
             stopping.observe(*losses)
             self.should_stop, self.best_round = stopping.is_out_of_patience, stopping.best_round

@@ -53,7 +53,7 @@ def validation_figures(
     if len(last):
         figures = last.iloc[0].tolist()
     elif plan.curve is not None and n_own * plan.curve.pace <= len(plan.curve.figures) + 1:
-        figures = plan.curve.metrics(n_own)
+        figures = [*model.objective.reported(*plan.curve.metrics(n_own))]
     else:
         return None
     return {**dict(zip(names, figures, strict=True)), "rows": plan.n_held_out, "split": plan.split}

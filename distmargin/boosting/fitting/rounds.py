@@ -40,7 +40,7 @@ class RoundLoop:
         self.booster.stop_reason = start.stop_reason
         # A checkpoint from before model format 4 had other folds, and so another loss.
         if start.setup and start.setup.lineage.checksum is not None:
-            _check_replay(self.booster.loss, start.metrics[-1]["train_loss"])
+            _check_replay(self._train_loss(), start.metrics[-1]["train_loss"])
 
     def run(self) -> Iterator[Round]:
         booster = self.booster
@@ -54,7 +54,10 @@ class RoundLoop:
                 if not (has_split or has_draws or booster.loss < loss_before):
                     booster.stop_reason = booster.stop_reason or "no_progress"
                 self.rounds.append(trees)
-                metrics = {"train_loss": booster.loss, **self._monitor.record(trees, {}, None)}
+                metrics = {
+                    "train_loss": self._train_loss(),
+                    **self._monitor.record(trees, {}, None),
+                }
                 floors = self._monitor.floors()
                 yield Round(trees, metrics, self._monitor.scale, floors, booster.stop_reason)
         self.stop_reason = reason
@@ -62,6 +65,9 @@ class RoundLoop:
             reason == "early_stopping" or self._monitor.always_goes_back
         ):
             del self.rounds[max(self._first + best, self._n_inherited) :]
+
+    def _train_loss(self) -> float:
+        return self.objective.reported(0.0, self.booster.loss)[1]
 
     def _reason_to_stop(self) -> StopReason | None:
         if self.booster.stop_reason is not None:

@@ -12,7 +12,6 @@ from distmargin.boosting.rows import RowSet
 from distmargin.boosting.settings import RoundParams
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import kernel
-from distmargin.trees.arrays import Labels
 from distmargin.trees.forest import Tree, TreeStructure
 
 
@@ -42,10 +41,10 @@ class RegressorLearner(TreeLearner):
         terms = np.column_stack([response * factor, factor])
         denominator = math.lcm(*(each.denominator for each in terms.ravel().tolist()))
         unit = weights.quantize(headroom=denominator) / denominator
-        labels, integers = self.rows.local.labels, weights.integers
+        is_own, integers = self.rows.local.has(j), weights.integers
         terms, out = (terms * denominator).astype(np.int64), self._statistics["lanes"]
         self.rows.threads.over_rows(
-            lambda a, b: _multiply(integers[a:b], labels[a:b], j, terms, out[a:b]), len(labels)
+            lambda a, b: _multiply(integers[a:b], is_own[a:b], terms, out[a:b]), len(is_own)
         )
         structure = self.grow(self._statistics, unit, series=j)
         sums = self.leaf_sums(structure, self._statistics)
@@ -54,8 +53,8 @@ class RegressorLearner(TreeLearner):
 
 
 @kernel
-def _multiply(weights: Array, labels: Labels, j: int, terms: Array, out: Array) -> None:
-    """Set `out` (rows, 2) to each integer weight times `terms[label == j]`, of shape (2,)."""
+def _multiply(weights: Array, is_own: Array, terms: Array, out: Array) -> None:
+    """Set `out` (rows, 2) to each integer weight times `terms[is_own]`, of shape (2,)."""
     for row in range(len(weights)):
-        side = np.uint64(labels[row] == j)
+        side = np.uint64(is_own[row])
         out[row, 0], out[row, 1] = weights[row] * terms[side, 0], weights[row] * terms[side, 1]

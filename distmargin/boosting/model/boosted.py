@@ -18,7 +18,7 @@ from distmargin.data.schema import Schema
 from distmargin.data.table import Chunk, Table, chunks_of
 from distmargin.model_file import ModelFile, require
 from distmargin.trees.arrays import Scores
-from distmargin.trees.forest import Forest, Tree, centre
+from distmargin.trees.forest import Forest, Tree
 from distmargin.trees.serialization import forest_arrays, read_forest
 
 
@@ -32,6 +32,7 @@ class BoostedModel:
     derived: DerivedColumns
     scales: Array  # (rounds,): the factor on the trees' sums, in the model that ends with each
     floors: Array  # (rounds, coverages): of those models' prediction sets, or NaN
+    offsets: Array | None = None  # (rows, scores), of the rows that are about to be scored
 
     @classmethod
     def of(
@@ -72,22 +73,23 @@ class BoostedModel:
             self, forest=forest, round_starts=starts, scales=scales, floors=self.floors[:n_rounds]
         )
 
-    def scores(self, table: Table, threads: Threads) -> Scores:
-        """The margin vectors."""
-        sums = next(self._sums(table, self.round_starts[-1:].tolist(), threads))
-        threads.over_rows(lambda a, b: centre(sums[a:b]), len(sums))
-        return self._scaled(sums)
+    def starting_from(self, init_score: Array) -> "BoostedModel":
+        return replace(self, offsets=self.objective.offsets(init_score))
 
-    def probabilities(self, table: Table, threads: Threads) -> Scores:
+    def scores(self, table: Table, threads: Threads) -> Scores:
+        """Before the link: with classes, the margin vectors."""
+        sums = next(self._sums(table, self.round_starts[-1:].tolist(), threads))
+        return self._scaled(self.objective.margins(sums))
+
+    def predictions(self, table: Table, threads: Threads) -> Scores:
         sums = next(self._sums(table, self.round_starts[-1:].tolist(), threads))
         return self.objective.predictions(self._scaled(sums))
 
     def row_scores(self, row: Row) -> Scores:
         """`scores` for one coded row."""
-        centre(sums := self._row_sums(row))
-        return self._scaled(sums)
+        return self._scaled(self.objective.margins(self._row_sums(row)))
 
-    def row_probabilities(self, row: Row) -> Scores:
+    def row_predictions(self, row: Row) -> Scores:
         return self.objective.predictions(self._scaled(self._row_sums(row)))
 
     def staged_sums(self, table: Table, threads: Threads) -> Iterator[Scores]:
@@ -95,6 +97,10 @@ class BoostedModel:
         return self._sums(table, self.round_starts[1:].tolist(), threads)
 
     def _sums(self, table: Table, ends: list[int], threads: Threads) -> Iterator[Scores]:
+        stages = self._own_sums(table, ends, threads)
+        return stages if self.offsets is None else (sums + self.offsets for sums in stages)
+
+    def _own_sums(self, table: Table, ends: list[int], threads: Threads) -> Iterator[Scores]:
         derived = self.derived
         if not derived.direct:
             return self.forest.staged_scores(derived.extend(table), ends, threads)
@@ -110,9 +116,11 @@ class BoostedModel:
 
     def _row_sums(self, row: Row) -> Scores:
         sums = self.forest.row_scores(cells := self.derived.extend_row(row))
+        if self.offsets is not None:
+            sums += self.offsets
         return sums + self.derived.offsets(cells[None]) if self.derived.direct else sums
 
-    def staged_probabilities(self, table: Table, threads: Threads) -> Iterator[Scores]:
+    def staged_predictions(self, table: Table, threads: Threads) -> Iterator[Scores]:
         for sums, scale in zip(self.staged_sums(table, threads), self.scales, strict=True):
             yield self.objective.predictions(sums * scale)
 
@@ -145,4 +153,6 @@ class BoostedModel:
             scales = file.array("round_scales", np.float64, len(scales))
         require(((scales > 0) & (scales <= 1)).all(), "a round's scale is impossible")
         floors = read_floors(file, "round_floors", len(scales))
+        require(schema.task in params.tasks, "its target does not suit its estimator")
+        require(schema.coding or schema.task != "numbers", "its target has no scale")
         return cls(forest, starts, algorithm.objective(schema, params), derived, scales, floors)

@@ -27,25 +27,35 @@ class TreeContributions:
                 "sklearn.base.clone(model).fit(X, y)."
             )
 
+    def starting_from(self, init_score: Array) -> "TreeContributions":
+        return TreeContributions(self.model.starting_from(init_score))
+
     def scores(self, table: Table, threads: Threads) -> Array:
         """The margins' parts, flat: (rows, (inputs + 1) * classes), or one part for two classes."""
         forest, derived = self.model.forest, self.model.derived
-        leaves, m = forest.leaf_values, forest.n_classes
+        leaves, m, objective = forest.leaf_values, forest.n_classes, self.model.objective
+        is_binary = m == 2 and objective.is_centred
         values = leaves.values.astype(np.float64) * self.model.scale
-        if m == 2:  # explain f_1 - f_0 alone
+        if is_binary:  # explain f_1 - f_0 alone
             is_pair = values.shape[1] == 2
             values = np.diff(values) if is_pair else values * (2.0 * leaves.classes[:, None] - 1)
             leaves = leaves._replace(classes=np.zeros_like(leaves.classes))
         inputs = np.arange(table.n_features)
         sources = np.vstack([np.column_stack([inputs, inputs]), derived.sources])
-        out = np.zeros((table.n_rows, len(inputs) + 1, 1 if m == 2 else m))
+        out = np.zeros((table.n_rows, len(inputs) + 1, 1 if is_binary else m))
         leaves = leaves._replace(values=values)
         shapley_values(forest, leaves, sources, derived.extend(table), out, threads)
         for _, part in derived.direct:
             direct = part.compute(table, 0, table.n_rows, None).T.astype(np.float64)
             direct *= part.direct_effect()[0] * self.model.scale
-            out[:, part.recipe.sources[0]] += np.diff(direct) if m == 2 else direct
-        if m > 2:  # as the margins are
+            out[:, part.recipe.sources[0]] += np.diff(direct) if is_binary else direct
+        if self.model.offsets is not None:
+            given = self.model.offsets * self.model.scale
+            out[:, -1] += np.diff(given) if is_binary else given
+        if not objective.is_centred:
+            out *= objective.spreads
+            out[:, -1] += objective.margins(np.zeros((1, m)))
+        elif m > 2:  # as the margins are
             out -= out.mean(axis=2, keepdims=True)
         return out.reshape(len(out), out.shape[1] * out.shape[2])
 

@@ -39,10 +39,14 @@ def trees_frame(model: BoostedModel, schema: Schema) -> pd.DataFrame:
     }
     m = forest.n_classes
     values = np.vstack([np.empty((0, m)), *(tree.dense_values(m) for tree in forest.trees())])
-    values = (values - values.mean(axis=1, keepdims=True)) * model.scale
+    if model.objective.is_centred:
+        values -= values.mean(axis=1, keepdims=True)
+    values *= model.objective.spreads * model.scale
+    values[: n_splits[:1].sum() + 1] += model.objective.margins(np.zeros((1, m)))  # the first tree
+    titles = ["value"] if m == 1 else [f"value_{name}" for name in schema.classes]
     of_leaves = {
         "leaf": pd.array((nodes - n_splits[trees])[at_leaves], "Int64"),
-        **{f"value_{name}": each for name, each in zip(schema.classes, values.T, strict=True)},
+        **dict(zip(titles, values.T, strict=True)),
     }
     parts = common, pd.DataFrame(of_splits, at_splits), pd.DataFrame(of_leaves, at_leaves)
     return pd.DataFrame(parts[0]).join(parts[1]).join(parts[2])

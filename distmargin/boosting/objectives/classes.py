@@ -21,6 +21,7 @@ from distmargin.boosting.rows import RowSet
 from distmargin.compute.jit.kernel import kernel
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.trees.arrays import Labels, LeafIndices, Scores
+from distmargin.trees.forest import centre
 
 _LEAST_SHARE = 0.01  # of an even one, which every class starts with
 _SMALLEST_PROBABILITY = 1e-15  # bounds one row's log loss
@@ -34,6 +35,10 @@ class Classes(Objective):
     loss: str = "exponential"
 
     metric_names = "error", "log_loss"
+
+    @property
+    def is_softmax(self) -> bool:
+        return self.link == "softmax"
 
     @property
     def rate_unit(self) -> float:
@@ -52,11 +57,15 @@ class Classes(Objective):
     ) -> Derivatives:
         return RowDerivatives(rows, leaves, RELATIVE_LOSSES[self.loss], lanes, share)
 
+    def margins(self, sums: Scores) -> Scores:
+        centre(sums)
+        return sums
+
     def predictions(self, sums: Scores) -> Scores:
         return LINKS[self.link](sums)
 
     def measure(self, sums: Scores, rows: RowSet, scale: float, terms: Array) -> None:
-        """Only the softmax link has a scale."""
+        """Only the softmax link calibrates its scale."""
         step = max(_BLOCK_SCORES // self.n_scores, 1)
 
         def by_softmax(start: int, stop: int) -> None:
@@ -66,12 +75,12 @@ class Classes(Objective):
         def by_link(start: int, stop: int) -> None:
             for first in range(start, stop, 16 * step):
                 some = slice(first, min(first + 16 * step, stop))
-                scores, labels = sums[some], rows.local.labels[some]
+                scores, labels = sums[some] * scale, rows.local.labels[some]
                 terms[ERROR, some] = scores.argmax(axis=1) != labels
                 own = self.predictions(scores)[np.arange(len(labels)), labels]
                 terms[LOSS, some] = -np.log(np.maximum(own, _SMALLEST_PROBABILITY))
 
-        measure_rows = by_softmax if self.link == "softmax" else by_link
+        measure_rows = by_softmax if self.is_softmax else by_link
         rows.threads.over_rows(measure_rows, len(sums), cost=self.n_scores // 2)
 
 

@@ -56,6 +56,8 @@ class _Loss(NamedTuple):
 class RowDerivatives:
     """The `Derivatives` of a loss on relative margins."""
 
+    dispersion = 1.0
+
     def __init__(
         self, rows: RowSet, leaves: LeafIndices, loss: RelativeLoss, lanes: int, share: float | None
     ) -> None:

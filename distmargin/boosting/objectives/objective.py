@@ -3,8 +3,12 @@
 from abc import ABC, abstractmethod
 from typing import ClassVar, NamedTuple, Protocol
 
+import numpy as np
+
 from distmargin._types import Array
+from distmargin.boosting.objectives.targets import Targets
 from distmargin.boosting.rows import RowSet
+from distmargin.data.schema import Coding
 from distmargin.trees.arrays import LeafIndices, Scores, VectorStatistics
 
 # The terms that `Objective.measure` gives for each row.
@@ -25,6 +29,7 @@ class Derivatives(Protocol):
     statistics: VectorStatistics  # int32: what a tree is grown on, with the curvature last
     losses: Array  # float32 (rows,): each bounds its row's gradient
     cutoff: float  # the loss from which a row is sure to be drawn
+    dispersion: float  # a split's real gain, for each unit that it has on the statistics
 
     @property
     def unit(self) -> float:
@@ -45,7 +50,59 @@ class Objective(ABC):
     """All that depends on the target. It travels to workers with the model."""
 
     metric_names: ClassVar[tuple[str, str]]  # of the means of `ERROR` and `LOSS`
+    is_centred: ClassVar[bool] = True  # a row's scores sum to zero
+    largest_step: ClassVar[float] = 2.0  # of a leaf
+    perfect_loss: ClassVar[float] = 1e-7  # its scores resolve no less
     n_scores: int  # of each row
+
+    def fit_coding(self, targets: Targets) -> Coding:
+        """What the schema must keep of a new model's rows. Every rank must call this."""
+        return ()
+
+    def check(self, targets: Array) -> None:  # noqa: B027
+        """Refuse targets (rows, scores) that do not suit the loss."""
+
+    def strata(self, targets: Targets) -> Array:
+        """Each row's stand-in for a class. Every rank must call this."""
+        return targets.labels
+
+    def responses(self, targets: Targets) -> Array | None:
+        """Numbers (rows, k) within 1 of zero, if a category's statistics are to be their means.
+
+        Every rank must call this.
+        """
+        return None
+
+    @property
+    def spreads(self) -> Array:
+        """What a step of 1 in each of the trees' sums adds to its score."""
+        return np.ones(self.n_scores)
+
+    def check_width(self, init_score: Array) -> None:
+        """Two classes may share one column, of log-odds."""
+        is_shared = self.is_centred and (self.n_scores, init_score.shape[1]) == (2, 1)
+        if init_score.shape[1] != self.n_scores and not is_shared:
+            raise ValueError(
+                f"init_score has {init_score.shape[1]} columns, but the model has {self.n_scores} "
+                "scores for each row. Pass a column for each class, label or output."
+            )
+
+    def offsets(self, init_score: Array) -> Array:
+        """A user's scores (rows, k) in the units of the trees' sums."""
+        self.check_width(init_score)
+        if init_score.shape[1] < self.n_scores:
+            return np.asarray(init_score * [-0.5, 0.5])
+        if self.is_centred:  # or a large part that all classes share would cost digits
+            return np.asarray(init_score - init_score.max(axis=1, keepdims=True))
+        return np.asarray(init_score / self.spreads)
+
+    def margins(self, sums: Scores) -> Scores:
+        """The scores as users see them, from the sums of the trees, which it may overwrite."""
+        return sums
+
+    def reported(self, error: float, loss: float) -> tuple[float, float]:
+        """The means of `ERROR` and `LOSS` as `metric_names` has them, in the user's units."""
+        return error, loss
 
     @property
     def rate_unit(self) -> float:

@@ -73,7 +73,12 @@ def metric_for(given: Any, objective: Objective) -> Metric | None:
     if isinstance(given, str):
         if given in objective.metric_names:
             return Metric(given, None)
-        return None if given == "auto" else METRICS[given]
+        if given != "auto" and not (objective.is_centred and given in METRICS):
+            raise ValueError(
+                f'eval_metric="{given}" does not suit this target and loss. Use one of '
+                f"{list(objective.metric_names)}, or a function of your own."
+            )
+        return METRICS.get(given)
     return Metric(
         own_name(given),
         lambda rows, probabilities: _measure_own(given, rows, probabilities),
@@ -86,17 +91,20 @@ def own_name(function: Any) -> str:
     name = str(
         getattr(function, "name", None) or getattr(function, "__name__", type(function).__name__)
     )
-    if name in METRICS:
+    if name in (*METRICS, *REGRESSION_METRICS):
         return f"own_{name}"
     return name if name.isidentifier() else "metric"
 
 
 def _measure_own(function: Any, rows: RowSet, probabilities: Array) -> float:
-    labels, finish = rows.local.labels, getattr(function, "finish", None)
+    labels = rows.local.labels if rows.local.targets is None else rows.local.targets
+    if probabilities.shape[1] == 1:  # of one output, as `predict` gives it
+        labels, probabilities = labels[:, 0], probabilities[:, 0]
+    finish = getattr(function, "finish", None)
     terms = np.empty((0, 0))
     if len(labels):  # a user's function need not cope with a rank that has no rows
         terms = _own_terms(function, labels.copy(), probabilities)
-        if terms.shape[:1] != labels.shape or terms.ndim > (2 if finish else 1):
+        if terms.shape[:1] != labels.shape[:1] or terms.ndim > (2 if finish else 1):
             raise ValueError(
                 f"eval_metric returned the shape {terms.shape} for {len(labels)} rows. Return one "
                 "number for each row, so that workers can add them up. For several numbers a row, "
@@ -229,6 +237,7 @@ def _mean(values: Array) -> float:
     return math.fsum(values) / len(values)
 
 
+REGRESSION_METRICS = "mae", "rmse", "deviance", "pinball_loss", "loss"  # each of some objective
 METRICS = {
     each.name: each
     for each in (

@@ -61,10 +61,14 @@ class Evaluation:
         parts, shares = rows.collective.allreduce(sums) * units
         return parts, shares
 
+    def reported(self, measures: Measures) -> tuple[float, float]:
+        """The figures that go with `metric_names`."""
+        return self._objective.reported(measures.error, measures.loss)
+
     def value(self, metric: Metric, scale: float, measures: Measures) -> float:
         """`measures` are those at this `scale`."""
         if metric.measure is None:
-            return measures[self._objective.metric_names.index(metric.name)]
+            return self.reported(measures)[self._objective.metric_names.index(metric.name)]
         return metric.measure(self.rows, self._objective.predictions(self._scores * scale))
 
     def measure(self, scale: float = 1.0, differentiate: bool = True) -> Measures:

@@ -61,7 +61,7 @@ class Observations:
         self.shard, self.hashes, self._collective = shard, hashes, collective
         self.pieces: Array | None = None  # each row's number in a count that was cut, or -1
         self._is_repeated, self.n_distinct = find_repeated(hashes, collective)
-        self.count, self.n_strata = float(self.n_distinct), len(shard.schema.classes)
+        self.count, self.n_strata = float(self.n_distinct), shard.schema.n_strata
         self.keys = hashes  # equal in the rows of one observation
         has_repeats, has_counts = self.n_distinct < shard.total_rows, self._has_counts()
         self.is_discrete = (has_repeats or has_counts) and self._allows_few_rows()
@@ -142,7 +142,7 @@ class Observations:
     def _separate(self, has_counts: bool) -> None:
         """Give each observation of a discrete table a key of its own."""
         shard, collective = self.shard, self._collective
-        self.count, kinds = float(shard.total_rows), mix_each(self.hashes, shard.labels)
+        self.count, kinds = float(shard.total_rows), shard.with_target(self.hashes)
         if has_counts and find_repeated(kinds, collective)[1] == shard.total_rows:
             integers, exponent = to_fixed_point(shard.weights, shard.total_rows, collective)
             self.count = float(np.ldexp(collective.count(int(integers.sum())), exponent))

@@ -1,0 +1,132 @@
+"""The boosted regressor."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from sklearn.base import RegressorMixin
+
+from distmargin._types import Array
+from distmargin.boosting.algorithms.marginboost import MarginBoost
+from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
+from distmargin.boosting.settings import MAX_LEAVES, Auto
+from distmargin.boosting.validation.eval_metric import REGRESSION_METRICS
+from distmargin.data.part import Part
+from distmargin.data.schema import Schema
+from distmargin.data.targets import code_targets
+from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, BoostedTrees, Linked
+from distmargin.estimators.sklearn_internals import Interval, StrOptions
+from distmargin.losses import RegressionLoss
+
+
+@dataclass(kw_only=True, repr=False, eq=False)
+class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
+    """Boosting of numbers, with one tree a round for all outputs.
+
+    It has the tuner of `MarginBoostClassifier`, and all its other parameters and attributes but
+    those about classes. The target is standardised first, so `l2_regularization` and
+    `min_leaf_weight` count in about the weight of a row, whatever the target's size.
+
+    Parameters
+    ----------
+    loss : {"squared_error", "poisson", "tweedie", "quantile"} or a `losses.RegressionLoss`
+        The first three predict the mean. Poisson and Tweedie take no negative target and have a
+        log link, so an exposure enters as `init_score=np.log(exposure)`.
+    power : float
+        Of the Tweedie loss: from 1, which is Poisson's, to 2, which is the gamma's.
+    quantile : float
+        The one that the quantile loss predicts, between 0 and 1.
+    monotonic_cst : list, dict or None
+        With one output, makes it only rise (1) or only fall (-1) as a numeric column grows. Give a
+        dict by name, or a list with 1, -1 or 0 for each column.
+    eval_metric : str or callable
+        What early stopping follows. `history_` and `validation_` have "mae" and, by the loss,
+        "rmse", "deviance", "pinball_loss" or "loss". With several outputs they are means over the
+        standardised ones. Your own is `f(y, predictions)`, and returns a loss for each row.
+    """
+
+    loss: str | RegressionLoss = "squared_error"
+    power: float = 1.5
+    quantile: float = 0.5
+    monotonic_cst: Any = None
+    n_estimators: int | Auto = "auto"
+    learning_rate: float | Auto = "auto"
+    min_leaf_weight: float | Auto = "auto"
+    l2_regularization: float | Auto = "auto"
+    max_features: float | Auto = "auto"
+    subsample: float | Auto = "auto"
+    validation_fraction: float | Auto = "auto"
+
+    _algorithm = MarginBoost
+    _tasks = ("numbers",)
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **{k: v for k, v in BoostedTrees._parameter_constraints.items() if k != "class_weight"},
+        **AUTOMATIC_CONSTRAINTS,
+        "loss": [StrOptions(set(REGRESSION_LOSSES)), RegressionLoss],
+        "power": [Interval(Real, 1, 2, closed="both")],
+        "quantile": [Interval(Real, 0, 1, closed="neither")],
+        "max_leaf_nodes": [Interval(Integral, 2, MAX_LEAVES, closed="both"), AUTO, None],
+        "eval_metric": [StrOptions({"auto", *REGRESSION_METRICS}), callable],
+    }
+
+    def predict(self, X: Any, *, init_score: Any = None) -> Any:
+        """The predictions, shape (n,), or (n, k) with several outputs.
+
+        They are lazy on Dask and Spark, where a frame comes back with the column "prediction".
+        Every prediction method also takes one row as a dict by column name, and `init_score` as
+        `fit` does.
+        """
+        self._check_fitted()
+        return self._predict(X, _squeezed, "prediction", Linked(self._model), init_score)
+
+    def staged_predict(self, X: Any, *, init_score: Any = None) -> Iterator[Any]:
+        """Yield what `predict` would give after each round."""
+        return self._staged(X, _squeezed, "prediction", init_score, is_linked=True)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, init_score: Any = None) -> float:
+        """R², as a mean over the outputs. As in `fit`, the others may name columns of a frame."""
+        self._check_fitted()
+        rows = Part(X, y, sample_weight, init_score=init_score)
+        parts = self._measure(_moments, rows, np.asarray, Linked(self._model))
+        if not parts:
+            raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
+        weights, means, variances, errors = map(np.array, zip(*parts, strict=True))
+        between = (means - np.average(means, 0, weights)) ** 2
+        total, error = (np.average(each, 0, weights) for each in (variances + between, errors))
+        # As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0.
+        return float(np.mean(1 - np.divide(error, total, out=np.sign(error), where=total > 0)))
+
+    def _validate_params(self) -> None:
+        super()._validate_params()
+        for name, loss in (("power", "tweedie"), ("quantile", "quantile")):
+            if getattr(self, name) != getattr(BoostedRegressor, name) and self.loss != loss:
+                raise ValueError(f'{name} is set, but only loss="{loss}" reads it. Pass that too.')
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        tags.target_tags.positive_only = self.loss in ("poisson", "tweedie")
+        return tags
+
+
+class _Moments(NamedTuple):
+    """Of one partition. The last three are weighted means for each output, in the model's unit."""
+
+    weight: float
+    mean: Array
+    variance: Array
+    squared_error: Array
+
+
+def _moments(schema: Schema, y: Any, predicted: Array, weights: Array) -> _Moments:
+    units = np.array(schema.coding[1])
+    true, predicted = code_targets(y, schema) / units, predicted / units
+    mean = true[0] + np.average(true - true[0], 0, weights)
+    squares = (np.average((true - each) ** 2, 0, weights) for each in (mean, predicted))
+    return _Moments(weights.sum(), mean, *squares)
+
+
+def _squeezed(predictions: Array) -> Array:
+    return predictions[:, 0] if predictions.shape[1] == 1 else predictions
