@@ -160,8 +160,11 @@ class RawRows:
         found = {
             each: Bins.alike(own, each.width) for each in parts if (own := each.edges()) is not None
         }
-        if others := [each for each in parts if each not in found]:
-            bins = self._quantile_bins(DerivedColumns(tuple(others)), max_bins)
+        for has_all, most in ((False, max_bins), (True, edges.MAX_BINS)):
+            others = [e for e in parts if e not in found and e.has_all_bins == has_all]
+            if not others:
+                continue
+            bins = self._quantile_bins(DerivedColumns(tuple(others)), most)
             ends = np.cumsum([0, *(each.width for each in others)]).tolist()
             found |= {
                 each: bins.part(a, b) for each, a, b in zip(others, ends, ends[1:], strict=False)

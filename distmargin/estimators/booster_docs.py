@@ -20,8 +20,8 @@ SHARED_DOCUMENTATION = """
         "auto" grows a pilot tree on four fifths of the rows. Its *full* size fits them, up to
         16,384 leaves (fewer beyond 128 classes), and its *best* size best predicts the other fifth.
         With m classes, GentleBoost takes full / 6 but at least 64, AdaBoost.ME and ML full / 3 but
-        at least m, and AdaBoost.MH full / 2m but at least 2. MarginBoost takes best / 3, or twice
-        that on wide dense data. Its floor is 8 leaves on very noisy data, and on clean data half
+        at least m, and AdaBoost.MH full / 2m but at least 2. MarginBoost takes best**1.2 / 20, and
+        more on wide dense data. Its floor is 8 leaves on very noisy data, and on clean data half
         the square root of the rows, between 16 and 64.
     max_depth : int or None
         The most splits between the root and a leaf.

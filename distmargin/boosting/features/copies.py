@@ -1,6 +1,7 @@
-"""A numeric column again, with bins of its own.
+"""A numeric column again, with all 255 bins to itself.
 
-A warm start takes one where its rows lie beyond the old ones, and the old trees use up the bins.
+Wide rows have few bins, which may be too few for their strongest columns. A warm start also takes
+one where its rows lie beyond the old ones, and the old trees use up the bins.
 """
 
 from collections.abc import Sequence
@@ -13,13 +14,21 @@ from distmargin.data.one_row import Row
 from distmargin.data.schema import Schema
 from distmargin.data.table import Table
 
+_STRONG_SHARE = 0.03  # of the gain
+_FINE_BINS = 63
+
 
 class Copy(Derived):
     kinds = ("copy",)
+    has_all_bins = True
 
     @staticmethod
     def propose(evidence: Evidence) -> list[list[Proposal]]:
-        return []
+        gains, schema = evidence.gains, evidence.schema
+        is_strong = evidence.is_free & (gains > _STRONG_SHARE * gains.sum())
+        is_coarse = (2 * evidence.n_edges > evidence.max_bins) & (evidence.max_bins < _FINE_BINS)
+        features = np.flatnonzero(is_strong & is_coarse).tolist()
+        return [[(Recipe("copy", (each,)),) for each in features if schema.is_numeric(each)]]
 
     @staticmethod
     def accepts(recipe: Recipe, schema: Schema) -> bool:

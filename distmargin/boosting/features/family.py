@@ -39,6 +39,7 @@ class Evidence(NamedTuple):
     schema: Schema
     gains: Array  # (inputs,): in a short trial
     n_edges: Array  # (inputs,)
+    max_bins: int  # of a numeric column; 255 where the user has fixed them, since they must stay
     is_free: Array  # (inputs,): neither left out nor under a monotonic constraint
     codes: frozenset[int]  # numeric columns that may be ids: many whole numbers, which repeat
     n_independent: float  # rows, or groups
@@ -65,6 +66,7 @@ class Derived(ABC):
     # Then a training row's columns leave out its own fold, and only the ranks that fitted them
     # can compute those.
     learns_from_rows: ClassVar[bool] = False
+    has_all_bins: ClassVar[bool] = False  # whatever `max_bins` is
     has_exclusive_kinds: ClassVar[bool] = False  # so one replaces another of the same sources
 
     @staticmethod

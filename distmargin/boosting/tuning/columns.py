@@ -40,13 +40,15 @@ class ColumnTuner:
         if params.ignored_features == "auto":
             yield from self._leave_out(has_trials)
         if has_trials:
-            yield from self._try_settings()
+            yield from self._try_category_penalty()
         if not isinstance(params.derived_features, str | int):
             self._take(recipes_from(params.derived_features, raw.schema))
         elif params.derived_features and has_trials:
             yield from self._try_families()
         elif params.derived_features:
             self._take(presumed_recipes(raw, self._bins(), self._left_out))
+        if has_trials:
+            yield from self._try_all_bins()
         return self.best
 
     def _name(self, feature: int) -> str:
@@ -90,7 +92,7 @@ class ColumnTuner:
             yield from self._try(f"column {self._name(feature)}", with_it)
         self._left_out = self.best.ignored & ids
 
-    def _try_settings(self) -> Tuning[None]:
+    def _try_category_penalty(self) -> Tuning[None]:
         params, bins = self._raw.params, self._bins()
         n_edges = np.diff(bins.starts)
         if (
@@ -99,7 +101,10 @@ class ColumnTuner:
         ):
             low = replace(self.best, category_penalty=_LOW_CATEGORY_PENALTY)
             yield from self._try(f"category_penalty={_LOW_CATEGORY_PENALTY}", low)
-        is_short_of_bins = (2 * n_edges[~bins.categorical] > self.best.max_bins).any()
+
+    def _try_all_bins(self) -> Tuning[None]:
+        params, bins = self._raw.params, self._bins()
+        is_short_of_bins = (2 * np.diff(bins.starts)[~bins.categorical] > self.best.max_bins).any()
         if params.max_bins == "auto" and is_short_of_bins and self.best.max_bins < MAX_BINS:
             yield from self._try(f"max_bins={MAX_BINS}", replace(self.best, max_bins=MAX_BINS))
 
@@ -186,6 +191,7 @@ def _evidence(raw: RawRows, bins: Bins, left_out: frozenset[int], gains: Array |
         schema,
         np.zeros(schema.n_features) if gains is None else gains,
         np.diff(bins.starts)[: schema.n_features],
+        automatic.first_bins(raw.size) if raw.params.max_bins == "auto" else MAX_BINS,
         is_free,
         frozenset() if gains is None else _codes(raw, is_free),
         raw.folds.n_independent,

@@ -25,9 +25,10 @@ from distmargin.trees.binning.edges import Bins
 
 _CLEAR, _CERTAIN = 1.5, 5  # standard errors
 _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its cost
-_RATE, _ROUNDS_PER_CHECK = 0.5, 2
+_RATE, _ROUNDS_PER_CHECK, _PATIENCE = 0.5, 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
+_WIDEST_ROW = 110
 _RANKING_BINS, _RANKING_ROUNDS = 31, 4
 
 
@@ -159,16 +160,20 @@ class Races:
             category_penalty=candidate.category_penalty,
             subsample=1.0,
         )
-        params = plan.round_params(raw, raw.size._replace(n_rows=raw.size.n_rows * heat.share))
+        # As if the rows were narrower, or so few trees would miss the useful columns.
+        cells = min(raw.size.cells_per_row, _WIDEST_ROW)
+        size = raw.size._replace(n_rows=raw.size.n_rows * heat.share, cells_per_row=cells)
+        params = plan.round_params(raw, size)
         trial = Trial(raw, params, Dataset(features.bins, rows).split(sample.is_held_out))
         blocks = raw.folds.blocks(np.asarray(sample.rows.positions)[sample.is_held_out])
-        lowest, scale = math.inf, 1.0
-        for _ in range(heat.n_rounds // _ROUNDS_PER_CHECK):
+        lowest, scale, best_check = math.inf, 1.0, 0
+        for check in range(heat.n_rounds // _ROUNDS_PER_CHECK):
             trial.advance(_ROUNDS_PER_CHECK)
             scale = next_scale(scale, trial.held_out.measure(scale))
-            if (loss := trial.held_out.measure(scale, differentiate=False).loss) >= lowest:
+            if (loss := trial.held_out.measure(scale, differentiate=False).loss) < lowest:
+                lowest, best, best_check = loss, trial.held_out.losses.copy(), check
+            elif check >= best_check + _PATIENCE:
                 break
-            lowest, best = loss, trial.held_out.losses.copy()
         return Outcome(*trial.held_out.by_block(best, blocks), trial.gains)
 
     def _tree_size(self, share: float) -> int:

@@ -149,10 +149,18 @@ class Observations:
             kinds = kinds[self._cut_counts()]
         # Rows of one kind cannot be told apart, so numbering them in any order gives the same keys.
         kinds = self.shard.with_context(mix_each(kinds, self.shard.weights.view(np.uint64)))
-        numbers = tally(kinds, np.zeros(len(kinds)), collective)[1]
-        self.keys = mix_each(mix_each(kinds, numbers), seed_for("observations"))
+        counts, numbers = tally(kinds, np.ones(len(kinds), np.int64), collective)
+        times = self._times_repeated(counts) if self.pieces is None else 1
+        self.count /= times
+        self.keys = mix_each(mix_each(kinds, numbers // times), seed_for("observations"))
         if self.pieces is not None:  # pieces of one kind are in one place, so they need no tally
             self.keys = np.where(self.pieces < 0, self.keys, mix_each(kinds, self.pieces))
+
+    def _times_repeated(self, counts: Array) -> int:
+        """How often the whole table is there. Counts that are all equal show only a design."""
+        own = [int(np.gcd.reduce(counts)), int(counts.max(initial=0))]
+        divisors, largest = zip(*self._collective.allgather_json(own), strict=True)
+        return math.gcd(*divisors) if math.gcd(*divisors) < max(largest) else 1
 
     def _cut_counts(self) -> Array:
         """Cut each row into whole pieces, which folds can share. Returns each piece's old row."""

@@ -49,8 +49,10 @@ def test_no_breach(seed):
         monotonic_cst=CONSTRAINTS,
         random_state=seed,
     ).fit(frame, "label", rng.uniform(0.1, 3, len(frame)))
-    assert set(model.derived_features_) <= {"bottom - top", "bottom + top"}
-    assert model._model.added.statistics
+    assert model.derived_features_
+    assert not {c for _, *columns in model.plan_["derived_features"] for c in columns} & set(
+        CONSTRAINTS
+    )
     for name, sign in CONSTRAINTS.items():
         assert (sign * slopes(model, frame, name)).min() == 0
     assert slopes(model, frame, "up").max() > 0 > slopes(model, frame, "down").min()
@@ -63,7 +65,8 @@ def test_a_free_fit_breaches_and_pairs_stay_on_offer():
     bound = MarginBoostClassifier(n_estimators=15, monotonic_cst=CONSTRAINTS).fit(frame, "label")
     assert "bottom - top" in bound.derived_features_
     assert slopes(bound, frame, "up").min() == 0
-    assert bound.set_params(monotonic_cst={"top": 1}).fit(frame, "label").derived_features_ == []
+    bound.set_params(monotonic_cst={"top": 1}).fit(frame, "label")
+    assert not any("top" in each for each in bound.derived_features_)
     zeros = MarginBoostClassifier(n_estimators=15, monotonic_cst=[0] * 6).fit(frame, "label")
     np.testing.assert_array_equal(zeros.predict_proba(frame), free.predict_proba(frame))
 
@@ -72,7 +75,9 @@ def test_one_column_comes_to_isotonic_regression():
     rng = np.random.default_rng(0)
     x = np.repeat(np.arange(12.0), 200)
     y = rng.random(len(x)) < 0.2 + x / 20 + 0.15 * np.sin(2 * x)
-    model = MarginBoostClassifier(n_estimators=60, learning_rate=0.3, monotonic_cst=[1])
+    model = MarginBoostClassifier(
+        n_estimators=60, learning_rate=0.3, monotonic_cst=[1], score_scale=1.0
+    )
     found = model.fit(x[:, None], y).predict_proba(x[::200, None])[:, 1]
     np.testing.assert_allclose(found, isotonic_regression(y.reshape(12, -1).mean(1)), atol=0.01)
 

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from distmargin.data.holdout import _smallest_distinct
 from samples import mixed_frame, on_ranks
 
 from distmargin import MarginBoostClassifier
 from distmargin.compute.comm.relay import allgather_evenly
+from distmargin.compute.keys import find_repeated, smallest_distinct, tally
 from distmargin.data.agreement import agree_on_schema
 from distmargin.data.part import Part, RankData
 from distmargin.data.partition import Partition
@@ -53,9 +53,30 @@ def test_the_sample_ends_at_the_right_hash(n_distinct, n_ranks):
         hashes = [rng.choice(pool, 3000 * (rank != 1)) for rank in range(n_ranks)]
         expected = np.unique(np.concatenate(hashes))[:1000]
         results, _ = on_each_rank(
-            n_ranks, lambda c, h=hashes: _smallest_distinct(h[c.rank], 1000, c)
+            n_ranks, lambda c, h=hashes: smallest_distinct(h[c.rank], 1000, c)
         )
         assert results == [(len(expected), expected[-1])] * n_ranks
+
+
+@pytest.mark.parametrize("n_ranks", [1, 4])
+def test_rows_are_tallied_by_key_across_ranks(n_ranks):
+    rng = np.random.default_rng(0)
+    keys = rng.choice(rng.integers(0, 2**64, 300, np.uint64), 500)
+    amounts, parts = (
+        rng.integers(9, size=500),
+        np.split(np.arange(500), [0, 70, 400][: n_ranks - 1]),
+    )
+
+    def run(collective):
+        own = parts[collective.rank]
+        return *tally(keys[own], amounts[own], collective), *find_repeated(keys[own], collective)
+
+    totals, numbers, repeated, counts = zip(*on_each_rank(n_ranks, run)[0], strict=True)
+    groups = pd.DataFrame({"amount": amounts, "number": np.concatenate(numbers)}).groupby(keys)
+    assert np.array_equal(np.concatenate(totals), groups["amount"].transform("sum"))
+    assert all(sorted(each) == list(range(len(each))) for _, each in groups["number"])
+    assert np.array_equal(np.concatenate(repeated), groups["amount"].transform("size") > 1)
+    assert set(counts) == {groups.ngroups}
 
 
 def test_agreeing_on_categories_costs_no_more_on_more_ranks():

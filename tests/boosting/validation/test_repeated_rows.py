@@ -7,7 +7,7 @@ from samples import on_ranks
 from sklearn.metrics import log_loss
 
 from distmargin import AdaBoostMEClassifier, MarginBoostClassifier
-from distmargin.data import holdout
+from distmargin.boosting.validation import observations
 
 
 def draw(rng, n_rows, levels):
@@ -61,7 +61,7 @@ def test_a_look_up_table_is_divided_as_its_observations_would_be(as_counts):
 
 
 def test_divided_groups_give_the_same_trees_on_any_layout(monkeypatch):
-    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 64)
+    monkeypatch.setattr(observations, "SAMPLE_SIZE", 64)
     rng = np.random.default_rng(0)
     X, y, _ = draw(rng, 12_000, 4)
     frame = pd.DataFrame(X, columns=list("abcd")).assign(label=y, w=rng.choice([1, 2, 90], len(y)))
@@ -76,7 +76,7 @@ def test_divided_groups_give_the_same_trees_on_any_layout(monkeypatch):
 
 @pytest.mark.parametrize("as_weights", [False, True])
 def test_a_value_that_only_copies_hold_gets_a_bin(monkeypatch, as_weights):
-    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 256)
+    monkeypatch.setattr(observations, "SAMPLE_SIZE", 256)
     rng = np.random.default_rng(0)
     varied, codes = np.c_[np.zeros(20_000), rng.normal(size=20_000)], np.arange(1, 7)
     X = np.r_[varied, np.c_[codes, np.zeros(6)]]

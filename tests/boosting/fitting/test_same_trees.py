@@ -10,7 +10,7 @@ from faults import forked_cluster
 from samples import BOOSTERS, mixed_frame, on_ranks
 
 from distmargin import MarginBoostClassifier
-from distmargin.data import holdout
+from distmargin.boosting.validation import observations
 
 FRAME = mixed_frame(30_000)  # large enough that threads and ranks really share the work
 FRAME = FRAME.iloc[np.r_[:29_000, np.arange(1000) % 200]]  # and some rows repeat
@@ -58,7 +58,7 @@ def test_in_process_ranks(booster, order, ranks, threads):
 
 @pytest.mark.kernels
 def test_sampled_bins_and_automatic_size(monkeypatch):
-    monkeypatch.setattr(holdout, "SAMPLE_SIZE", 100)  # so small that it proposes false bundles
+    monkeypatch.setattr(observations, "SAMPLE_SIZE", 100)  # so small that it proposes false bundles
     data = on_ranks(ORDERS["class-sorted"], 3, weights="weight")
     expected = fit(MarginBoostClassifier, FRAME, max_leaf_nodes="auto")
     assert fit(MarginBoostClassifier, data, max_leaf_nodes="auto") == expected

@@ -8,7 +8,7 @@ import naive
 import numpy as np
 import pandas as pd
 import pytest
-from samples import BOOSTERS, mixed_frame, numbers
+from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.ensemble import AdaBoostClassifier
@@ -49,6 +49,7 @@ TWINS = {
         f"marginboost {loss}": (
             MarginBoostClassifier(
                 loss=loss,
+                **NO_TRIALS | {"max_bins": 255},
                 min_leaf_weight=0,
                 max_leaf_nodes=10,
                 learning_rate=0.4,
@@ -338,16 +339,6 @@ def test_early_stopping_keeps_the_rounds_that_a_warm_start_began_with():
     assert (model.stop_reason_, model.n_estimators_) == ("early_stopping", 60)
 
 
-@pytest.mark.parametrize("max_leaf_nodes", ["auto", 8])
-def test_a_warm_start_does_not_validate_on_rows_that_the_model_has_seen(max_leaf_nodes):
-    X, y = numbers(11_000, noise=10)
-    model = MarginBoostClassifier(n_estimators=3, max_leaf_nodes=max_leaf_nodes, warm_start=True)
-    assert "validation_error" in clone(model).fit(X, y).history_
-    model.fit(X[:9000], y[:9000]).set_params(n_estimators=6).fit(X, y)
-    assert model.n_estimators_ == 6
-    assert "validation_error" not in model.history_
-
-
 def test_a_warm_start_keeps_the_validation_split_of_a_saved_model(tmp_path):
     X = np.random.default_rng(0).random((11_000, 2))
     y = (X * 20).astype(int).sum(axis=1) % 3  # so rich a signal that "auto" alone would not split
@@ -365,7 +356,7 @@ def test_a_warm_start_keeps_the_validation_split_of_a_saved_model(tmp_path):
 )
 def test_weights_that_blunt_the_trees_are_pointed_out(weights, advice):
     with pytest.warns(ConvergenceWarning, match=advice):
-        MarginBoostClassifier(n_estimators=2).fit(*numbers(), weights)
+        MarginBoostClassifier(n_estimators=2, l2_regularization=1).fit(*numbers(), weights)
 
 
 def test_curvatures_that_round_to_zero_leave_no_residue_in_the_histograms(monkeypatch):

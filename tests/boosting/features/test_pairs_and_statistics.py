@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from distmargin.boosting.features.added_columns import ALL_FOLDS
 from samples import BOOSTERS, on_ranks, shops, slanted
 from scipy import sparse
 from sklearn.base import clone
@@ -21,7 +20,7 @@ def test_a_hidden_difference_is_found_and_used():
     frame, new = slanted(4000), slanted(4000, seed=1)
     model = MarginBoostClassifier(n_estimators=30).fit(frame, "label")
     plain = clone(model).set_params(derived_features=False).fit(frame, "label")
-    assert model.derived_features_[0] == "top - bottom"
+    assert model.derived_features_ == ["top - bottom"]
     assert plain.derived_features_ == []
     assert error(model, new) < error(plain, new) / 3
     assert model.feature_importances_.shape == (5,)
@@ -79,19 +78,63 @@ def test_no_row_sees_its_own_label(n_classes, copies):
     frame = pd.DataFrame({"shop": rng.integers(0, 3000, 4000).astype(str), "x": rng.random(4000)})
     frame["label"] = rng.integers(0, n_classes, 4000)
     model = MarginBoostClassifier(n_estimators=3, max_leaf_nodes=4, early_stopping=False)
+    model.set_params(derived_features=[("statistics", "shop"), ("count", "shop")])
     model.fit(pd.concat([frame] * copies), "label")
     assert model.history_.train_loss.iloc[-1] > 0.95 * (n_classes - 1)  # as for even scores
 
 
-def test_statistics_are_shrunk_shares():
-    frame = shops(5000, 300)
+@pytest.mark.parametrize("columns", [["shop"], ["shop", "till"]])
+def test_statistics_are_shrunk_shares(columns):
+    frame = shops(5000, 300).assign(till=np.arange(5000) % 3)
     frame.loc[::50, "shop"] = None
-    model = MarginBoostClassifier(n_estimators=1).fit(frame, "label")
-    ((_, values),) = model._model.added.statistics
-    counts = pd.crosstab(frame["shop"].fillna("~ missing"), frame["label"]).to_numpy()
-    prior = counts.sum(axis=0) / counts.sum()
-    shrunk = [(counts + a * prior) / (counts.sum(axis=1)[:, None] + a) for a in (0.25, 1, 4)]
-    assert any(np.allclose(values[ALL_FOLDS], each, atol=1e-6) for each in shrunk)
+    recipes = [("statistics", *columns), ("count", *columns)]
+    model = MarginBoostClassifier(n_estimators=1, derived_features=recipes).fit(frame, "label")
+    table = model._schema.table(frame.drop(columns="label"))
+    *shares, count = model._model.derived.compute(table, 0, len(frame))
+    classes = pd.get_dummies(frame["label"]).astype(float)
+    counts = classes.groupby([frame[e] for e in columns], dropna=False).transform("sum").to_numpy()
+    sizes, prior = counts.sum(axis=1, keepdims=True), classes.mean().to_numpy()
+    shrunk = [(counts + a * prior) / (sizes + a) for a in (0.25, 1, 4)]
+    assert any(np.allclose(np.transpose(shares), each, atol=1e-6) for each in shrunk)
+    np.testing.assert_allclose(count, 0.8 * sizes[:, 0], rtol=1e-6)
+
+
+def test_a_cross_of_two_id_columns_is_found():
+    def draw(n_rows, seed):
+        cells = np.random.default_rng(seed).integers(40, size=(n_rows, 2))
+        truth = np.random.default_rng(9).integers(2, size=(40, 40))[*cells.T]
+        return pd.DataFrame(cells.astype(str), columns=["user", "item"]).assign(
+            x=np.arange(n_rows) / 7 % 1, label=truth
+        )
+
+    model = MarginBoostClassifier(n_estimators=20).fit(draw(12_000, 0), "label")
+    assert "statistics(user, item)" in model.derived_features_
+    assert error(model, draw(3000, 1)) < 0.02
+
+
+def test_only_the_sum_that_matters_is_kept_and_no_date_is_paired_with_a_number():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(5000, 6)), columns=list("abcdef"))
+    frame["day"] = pd.Timestamp("2020") + pd.to_timedelta(rng.integers(999, size=5000), "D")
+    frame["label"] = frame.a + frame.b + rng.normal(size=5000) / 10 > 0
+    for seed in range(3):
+        model = MarginBoostClassifier(n_estimators=1, random_state=seed).fit(frame, "label")
+        assert model.derived_features_ == ["a + b"]
+        assert not model.trials_["choice"].str.contains("[+-] day|day [+-]").any()
+
+
+@pytest.mark.parametrize(
+    ("recipe", "message"),
+    [
+        ("sum", "tuples"),
+        (("product", "x"), "kinds are"),
+        (("sum", "x", "shop"), "type of"),
+        (("count", "y"), "not a column"),
+    ],
+)
+def test_a_wrong_recipe_is_named(recipe, message):
+    with pytest.raises(ValueError, match=message):
+        MarginBoostClassifier(derived_features=[recipe]).fit(shops(50, 5), "label")
 
 
 @pytest.mark.kernels

@@ -6,13 +6,14 @@ import naive
 import numpy as np
 import pandas as pd
 import pytest
-from samples import BOOSTERS, numbers, on_ranks
+from samples import BOOSTERS, NO_TRIALS, numbers, on_ranks
 from scipy import sparse
 from sklearn.base import clone
 
 from distmargin import MarginBoostClassifier, load
 
 PLAIN = {"learning_rate": 0.4, "max_features": 1.0, "min_leaf_weight": 0, "l2_regularization": 1}
+PLAIN |= NO_TRIALS
 
 
 def blobs(n_rows, n_classes, n_features=6, seed=0):
@@ -89,7 +90,7 @@ def test_trees_of_wide_data_find_its_few_useful_columns():
     y = (X[:, [7, 300]] > 0) @ [1, 2]
     model = MarginBoostClassifier(n_estimators=40).fit(X[:3000], y[:3000])
     assert model.score(X[3000:], y[3000:]) > 0.95
-    assert np.flatnonzero(np.diff(model._model.forest.bins.starts) > 14).tolist() == [7, 300]
+    assert sorted(model.derived_features_) == ["copy(x300)", "copy(x7)"]
     explicit = MarginBoostClassifier(n_estimators=1, max_bins=100).fit(X, y)
     assert np.diff(explicit._model.forest.bins.starts).max() == 99
 

@@ -43,6 +43,9 @@ ORACLES = {
     ),
     "macro_f1": lambda y, p, w: metrics.f1_score(y, p.argmax(1), average="macro", sample_weight=w),
     "auc": area,
+    "average_precision": lambda y, p, w: metrics.average_precision_score(
+        y, p[:, 1] if p.shape[1] == 2 else p, sample_weight=w
+    ),
     "brier": lambda y, p, w: metrics.brier_score_loss(y, p, sample_weight=w, scale_by_half=False),
     "f2": lambda y, p, w: metrics.fbeta_score(y == 0, p.argmax(1) == 0, beta=2, sample_weight=w),
 }
@@ -57,7 +60,11 @@ def test_each_metric_is_scikit_learns_and_its_best_round_is_kept(name, n_classes
         n_estimators=25, learning_rate=0.5, n_iter_no_change=30, eval_metric=OWN.get(name, name)
     ).fit(*numbers(300, n_classes), eval_set=held)
     curve = model.history_[f"validation_{name}"]
-    best = curve.argmax() if name in ("macro_f1", "auc", "f2") else curve.argmin()
+    wanted = curve if name in ("macro_f1", "auc", "average_precision", "f2") else -curve
+    if name in ("auc", "average_precision"):
+        loss = model.history_["validation_log_loss"]
+        wanted = wanted.where(loss[0] - loss >= 0.95 * (loss[0] - loss.min()))
+    best = wanted.argmax()
     assert (model.n_estimators_, len(curve)) == (best + 1, 25)
     # The first rounds have few distinct scores, and so many ties.
     expected = [ORACLES[name](held[1], p, held[2]) for p in model.staged_predict_proba(held[0])]
@@ -75,8 +82,9 @@ def test_a_fit_stops_in_the_same_round_on_any_layout(name, n_estimators):
             model.set_params(learning_rate=0.3, validation_fraction=0.5)
         model.fit(data, "label", "w")
         assert model.stop_reason_ == "early_stopping"
-        assert model.history_[f"validation_{name}"].argmax() + 1 == model.n_estimators_
-        return model.history_.drop(columns="seconds").to_dict()
+        if n_estimators != "auto":
+            assert model.history_[f"validation_{name}"].argmax() + 1 == model.n_estimators_
+        return model.history_.drop(columns="seconds").to_dict(), model.validation_
 
     assert fit(on_ranks(FRAME.sort_values("label"), 3, weights="w")) == fit(FRAME)
 
@@ -104,12 +112,30 @@ def test_an_own_metric_resumes_and_saves_without_its_code(tmp_path, n_estimators
         model.fit(X, y)
     model.set_params(callbacks=None).fit(X, y).save(tmp_path / "model")
     loaded = distmargin.load(tmp_path / "model")
-    assert loaded.history_["validation_brier"].equals(whole.history_["validation_brier"])
+    assert loaded.history_.drop(columns="seconds").equals(whole.history_.drop(columns="seconds"))
     np.testing.assert_array_equal(loaded.predict_proba(X), whole.predict_proba(X))
     names = zipfile.ZipFile(tmp_path / "model").namelist()
     assert all(name.endswith((".npy", ".json")) for name in names)
     with pytest.raises(ValueError, match=r"your own brier.*set_params"):
         loaded.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    "metric", [lambda y, p: ("mine", 0.5, False), lambda p, dataset: dataset.get_label()]
+)
+def test_a_metric_in_another_librarys_form_is_shown_ours(metric):
+    with pytest.raises(TypeError, match="one loss for each row"):
+        MarginBoostClassifier(n_estimators=2, eval_metric=metric).fit(*numbers())
+
+
+@pytest.mark.parametrize("name", ["auc", "average_precision"])
+def test_a_ranking_metric_leaves_predictions_of_a_rare_class(name):
+    y = np.arange(12_000) % 60 == 0
+    X = np.random.default_rng(0).normal(size=(len(y), 3)) + 3.5 * y[:, None]
+    for options in ({}, {"n_estimators": 200}):
+        model = MarginBoostClassifier(eval_metric=name, **options).fit(X[:3000], y[:3000])
+        assert model.predict(X[3000:])[y[3000:]].mean() > 0.7
+    MarginBoostClassifier(eval_metric=name).fit(X[:200], y[:200])  # four rows of that class
 
 
 @pytest.mark.parametrize(

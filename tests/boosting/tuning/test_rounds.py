@@ -1,12 +1,12 @@
 """What MarginBoost chooses by itself: its rounds, rate and scale."""
 
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import pytest
-from samples import mixed_frame, numbers, on_ranks
+from samples import NO_TRIALS, mixed_frame, numbers, on_ranks
 from scipy.special import softmax
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.metrics import log_loss
@@ -14,10 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from distmargin import MarginBoostClassifier, load
 from distmargin.boosting import automatic
-from distmargin.boosting.fitting import setup
 from distmargin.boosting.tuning import tree_size
 
-EARLIER = Path(__file__).parents[1] / "models" / "v2" / "defaults"
+EARLIER = Path(__file__).parents[2] / "models" / "v2" / "defaults"
 
 
 def known_odds(n_rows, n_classes, seed, strength=1.5):
@@ -40,9 +39,7 @@ def test_default_probabilities_are_calibrated(n_classes, strength):
         theirs = log_loss(y_new, peer.fit(X, y).predict_proba(X_new))
     assert log_loss(y_new, found) < 1.03 * theirs
     assert found.max(axis=1).mean() == pytest.approx(model.score(X_new, y_new), abs=0.04)
-    assert model.history_.validation_error.iloc[-1] == pytest.approx(
-        1 - model.score(X_new, y_new), abs=0.05
-    )
+    assert model.validation_["error"] == pytest.approx(1 - model.score(X_new, y_new), abs=0.05)
 
 
 def test_noise_gives_the_shares_of_the_classes():
@@ -52,9 +49,10 @@ def test_noise_gives_the_shares_of_the_classes():
     assert np.abs(found - [0.8, 0.15, 0.05]).mean() < 0.02
 
 
-def test_a_rehearsed_fit_trains_on_every_row():
+def test_a_tuned_fit_trains_on_every_row():
     model = MarginBoostClassifier().fit(*numbers(500))
     assert (model.stop_reason_, len(model.history_)) == ("early_stopping", model.n_estimators_)
+    assert list(model.history_) == ["round", "train_loss", "seconds"]
     assert {tree.structure.weights.sum() for tree in model._model.forest.trees()} == {500}
 
 
@@ -71,7 +69,7 @@ def test_two_classes_take_half_the_rate():
     assert MarginBoostClassifier(n_estimators=1).fit(*numbers(n_classes=2)).learning_rate_ == 0.075
 
 
-def test_plentiful_rows_are_validated_instead_of_rehearsed(monkeypatch):
+def test_plentiful_rows_are_validated_instead_of_tried(monkeypatch):
     monkeypatch.setattr(automatic, "_ROWS_TO_SPARE", 1000)
     X, y, _ = known_odds(2000, 3, 0)
     model = MarginBoostClassifier().fit(X, y)
@@ -99,7 +97,7 @@ def test_the_choices_are_the_same_on_any_layout_and_after_any_pause(options, tmp
     assert outcome(warmed, frame) == expected
 
 
-def test_a_rehearsed_model_takes_more_rounds():
+def test_a_tuned_model_takes_more_rounds():
     X, y = numbers()
     model = MarginBoostClassifier(warm_start=True).fit(X, y)
     n_rounds, rate, before = model.n_estimators_, model.learning_rate_, model.predict(X)
@@ -125,35 +123,30 @@ def test_fits_that_earlier_defaults_began_carry_on(n_classes, tmp_path):
 
 @pytest.mark.parametrize("n_classes", [3, 7])
 def test_the_pilot_for_many_rows_is_the_same_tree(n_classes, monkeypatch):
-    def grow_pilot(*arguments):
-        pilots.append(tree_size.grow_pilot(*arguments))
-        return pilots[-1]
-
-    (X, y), pilots = numbers(6000, n_classes), []
-    monkeypatch.setattr(setup, "grow_pilot", grow_pilot)
+    (X, y), reasons = numbers(6000, n_classes), []
     for many_rows in (10**6, 0):
         monkeypatch.setattr(tree_size, "_MANY_ROWS", many_rows)
-        MarginBoostClassifier(n_estimators=1).fit(X, y, np.exp(3 * X[:, 0]))
-    assert pilots[0] == pilots[1]
-    assert pilots[0].full_size > 100
+        model = MarginBoostClassifier(n_estimators=1, **NO_TRIALS).fit(X, y, np.exp(3 * X[:, 0]))
+        reasons += model.trials_["reason"].tolist()
+    assert reasons[0] == reasons[1]
+    assert re.search(r"fits its rows with \d,\d{3} leaves", reasons[0])
 
 
-def test_twins_that_new_rows_repeat_are_learnt_by_heart(monkeypatch):
-    X, y, _ = known_odds(8000, 3, seed=0, strength=0.5)
-    known, new = np.random.default_rng(0).integers(len(y), size=(2, 2500))  # a seventh are twins
-    again = np.intersect1d(known, new)
-    model = MarginBoostClassifier().fit(X[known], y[known])
-    frame = pd.DataFrame(X).rename(columns=str)
-    ranks = on_ranks(frame.assign(label=y).iloc[known], 3)
-    apart = MarginBoostClassifier().fit(ranks, "label")
-    np.testing.assert_array_equal(apart.decision_function(frame), model.decision_function(X))
-    monkeypatch.setattr(automatic, "recall", lambda _: 0.0)
-    blind = MarginBoostClassifier().fit(X[known], y[known])
-    assert model.score(X[again], y[again]) > blind.score(X[again], y[again]) + 0.1
-    assert model.score(X[new], y[new]) > blind.score(X[new], y[new])
+def test_a_given_number_of_rounds_begins_at_the_shares_and_is_calibrated():
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(4000, 5)), rng.random(4000) < 0.02
+    assert MarginBoostClassifier(n_estimators=3).fit(X, y).predict_proba(X)[:, 1].mean() < 0.03
+    (X, y, _), (new, truth, _) = known_odds(1500, 3, 0), known_odds(9000, 3, 1)
+    scaled, plain = (
+        log_loss(
+            truth,
+            MarginBoostClassifier(n_estimators=400, score_scale=scale).fit(X, y).predict_proba(new),
+        )
+        for scale in ("auto", 1.0)
+    )
+    assert scaled < 0.8 * plain
 
 
-def test_equal_rows_with_other_labels_are_not_twins():
-    X, y, _ = known_odds(2500, 3, seed=0, strength=0.5)
-    X[:350] = X[-350:]
-    assert MarginBoostClassifier().fit(X, y).max_leaf_nodes_ <= 16
+def test_running_out_of_rounds_is_no_early_stop():
+    model = MarginBoostClassifier(learning_rate=0.002, **NO_TRIALS).fit(*numbers(noise=0))
+    assert (model.n_estimators_, model.stop_reason_) == (1000, "max_rounds")
