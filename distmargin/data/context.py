@@ -11,7 +11,7 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import mix_each, seed_for
-from distmargin.data import columns, strings, times
+from distmargin.data import columns, times
 from distmargin.data.part import Part
 
 
@@ -91,7 +91,7 @@ def _code_times(column: Any) -> Coded:
         days, kinds = times.as_days(column), {times.KINDS[kind]}
     elif not _holds_text(column):
         return Coded(_finite(columns.as_numbers(column, "times"), "times"), {"numbers"})
-    elif read := times.read_iso(strings.as_strings(column)):
+    elif read := times.read_iso(column):
         days, kinds = read[0], _date_kinds(read[1])
     else:
         raise ValueError(
