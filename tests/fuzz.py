@@ -30,9 +30,24 @@ from distmargin.xgboost import XGBMarginClassifier
 MEMORY_BYTES, CPU_SECONDS = 2**30, 20  # for one case
 MACHINES = [distmargin.LinearMultiSVC, distmargin.KernelMultiSVC, distmargin.KernelMarginClassifier]
 ESTIMATORS = {each.__name__: each for each in [*BOOSTERS, *MACHINES, XGBMarginClassifier]}
+RECIPES = [
+    ("word scores", "note"),
+    ("time of day", "when"),
+    ("statistics", "kind", "b"),
+    ("count", "kind"),
+    ("difference", "a", "b"),
+    ("copy", "a"),
+]
+DERIVING = ESTIMATORS["derived"] = functools.partial(
+    distmargin.MarginBoostClassifier, derived_features=RECIPES
+)
 
 X, Y = numbers(80, n_classes=5)
 ROWS = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "kind": np.array(list("pqrst"))[(Y + 1) // 2]})
+RICH_ROWS = ROWS.assign(
+    note=[f"word{label} and {row % 7}" for row, label in enumerate(Y)],
+    when=pd.date_range("2024-03-20", periods=len(Y), freq="7h", tz="Europe/Paris"),
+)
 
 ODD_VALUES = [None, True, 0, -1, 1, 2**27, 2**31, 10**30, 0.5, 1e308, float("nan"), "", "x", [], {}]
 JSON_CHANGES = {
@@ -142,21 +157,21 @@ def make(estimator, **options):
     return estimator(n_jobs=1, verbose=False, **options)
 
 
-def use_model(path, goes_on):
+def use_model(rows, path, goes_on):
     model = distmargin.load(path)
-    scores = model.decision_function(ROWS)
-    assert np.isin(model.predict(ROWS), model.classes_).all()
+    scores = model.decision_function(rows)
+    assert np.isin(model.predict(rows), model.classes_).all()
     if hasattr(model, "predict_proba"):
-        assert model.predict_proba(ROWS).shape == (len(ROWS), len(model.classes_))
+        assert model.predict_proba(rows).shape == (len(rows), len(model.classes_))
     if goes_on:
         model.save(path)
         effort = {"max_iter": 2} if type(model) in MACHINES else {"n_estimators": 4}
-        model.set_params(warm_start=True, n_jobs=1, verbose=False, **effort).fit(ROWS, Y)
+        model.set_params(warm_start=True, n_jobs=1, verbose=False, **effort).fit(rows, Y)
     return scores
 
 
-def use_checkpoint(estimator, path, _):
-    return make(estimator, checkpoint=path).fit(ROWS, Y).decision_function(ROWS)
+def use_checkpoint(estimator, rows, path, _):
+    return make(estimator, checkpoint=path).fit(rows, Y).decision_function(rows)
 
 
 def is_clear(error):
@@ -176,13 +191,14 @@ def cap():
 
 
 def sound_files(estimator, path):
-    make(estimator).fit(ROWS, Y).save(path)
-    yield "model", path.read_bytes(), use_model
+    rows = RICH_ROWS if estimator is DERIVING else ROWS
+    make(estimator).fit(rows, Y).save(path)
+    yield "model", path.read_bytes(), functools.partial(use_model, rows)
     if estimator is not XGBMarginClassifier:
         for kind, callbacks in ("checkpoint", [lambda p: p.round == 2]), ("last checkpoint", []):
             path.unlink()
-            make(estimator, checkpoint=path, callbacks=callbacks).fit(ROWS, Y)
-            yield kind, path.read_bytes(), functools.partial(use_checkpoint, estimator)
+            make(estimator, checkpoint=path, callbacks=callbacks).fit(rows, Y)
+            yield kind, path.read_bytes(), functools.partial(use_checkpoint, estimator, rows)
 
 
 def main(n_cases, seed=0, *names):

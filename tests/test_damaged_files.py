@@ -29,7 +29,7 @@ def test_fuzzed_models_and_checkpoints_give_only_clear_errors(n_cases):
     assert run.returncode == 0, (lines[-1:], run.stderr)
     assert [line for line in lines if "FAULT" in line] == []
     outcomes = Counter(line.rpartition(" -> ")[2] for line in lines)
-    assert outcomes.total() == (9 + 2 * 8) * n_cases  # XGBoost's estimator has no checkpoints
+    assert outcomes.total() == (10 + 2 * 9) * n_cases  # XGBoost's estimator has no checkpoints
     assert min(outcomes["used"], outcomes["refused"]) > len(lines) / 8
 
 

@@ -10,9 +10,10 @@ import pyarrow as pa
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import numbers, on_ranks
+from samples import NO_TRIALS, numbers, on_ranks
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier, load, model_file
+from distmargin.boosting.fitting import state
 from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks
 from distmargin.metrics import evaluate
@@ -139,7 +140,10 @@ def test_128_bit_integers_are_refused_by_name(kind):
             fit(*rows)
 
 
-@pytest.mark.parametrize("model", [MarginBoostClassifier(n_estimators=4), LinearMultiSVC(tol=1e-8)])
+PLAIN = MarginBoostClassifier(n_estimators=4, learning_rate=0.15, max_leaf_nodes=8, **NO_TRIALS)
+
+
+@pytest.mark.parametrize("model", [PLAIN, LinearMultiSVC(tol=1e-8)])
 @pytest.mark.parametrize("form", ["polars", "nulls", "years", "days", "iso"])
 def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path, monkeypatch):
     codes = pa.array([None, *Y[1:] // 2])
@@ -158,6 +162,7 @@ def test_a_checkpoint_of_data_as_it_once_was_read_resumes(model, form, tmp_path,
     model.set_params(checkpoint=tmp_path / "fit", categorical_features=categorical)
     with monkeypatch.context() as earlier:
         earlier.setitem(model_file.STAMP, "format_version", 2)
+        earlier.setattr(state, "export_setup", lambda setup: ({"max_leaves": 8}, {}))
         model.set_params(callbacks=[lambda progress: progress.round == 1]).fit(once, Y)
     for _ in range(2):  # the second time from a file of today's format
         model.set_params(callbacks=[seen.append, lambda progress: True]).fit(now, Y)

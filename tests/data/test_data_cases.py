@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from samples import BOOSTERS, mixed_frame, numbers, on_ranks
+from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers, on_ranks
 from scipy import sparse
 
 from distmargin import MarginBoostClassifier
@@ -93,9 +93,14 @@ def test_a_data_error_on_a_worker_reaches_the_caller(client):
 
 
 def test_a_callback_stops_a_cluster_at_its_round(client):
-    lazy = dd.from_pandas(FRAME, npartitions=4)
-    stopped = fit(lazy, "label", n_estimators=10**6, callbacks=[lambda record: record.round == 4])
-    assert_same(stopped, fit(FRAME, "label"), FRAME)
+    lazy, stop = dd.from_pandas(FRAME, npartitions=4), [lambda record: record.round == 4]
+    stopped = fit(lazy, "label", n_estimators=10**6, callbacks=stop, **NO_TRIALS)
+    assert_same(stopped, fit(FRAME, "label", **NO_TRIALS), FRAME)
+
+
+def test_a_bound_on_the_rounds_that_a_callback_ends_is_not_tried_in_full():
+    stop = [lambda record: record.round == 4]
+    assert fit(X, Y, n_estimators=10**6, callbacks=stop).n_estimators_ == 4
 
 
 @pytest.mark.parametrize(
@@ -194,7 +199,8 @@ def test_column_types_do_not_matter(convert):
 def test_missing_values_learn_their_direction(booster, direction):
     rows = np.array([[-np.inf], [0], [1], [np.inf], [np.nan]] * 10)
     y = np.array([0, 0, 1, 1, direction] * 10)
-    assert fit(rows, y, booster=booster, max_leaf_nodes=2, n_estimators=1).score(rows, y) == 1
+    stump = fit(rows, y, booster=booster, max_leaf_nodes=2, n_estimators=1, learning_rate=1.0)
+    assert stump.score(rows, y) == 1
 
 
 @pytest.mark.kernels

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from samples import numbers, on_ranks
+from samples import NO_TRIALS, numbers, on_ranks
 from scipy import sparse
 
 from distmargin import AdaBoostMEClassifier, KernelMultiSVC, LinearMultiSVC, MarginBoostClassifier
@@ -67,7 +67,11 @@ def test_limits_of_every_estimator(estimator, data, message):
     model = estimator()
     if "text_features" in model.get_params():  # or it would read the many categories as words
         model.set_params(text_features=False)
-    assert_refused(model, data, message)
+    if estimator is MarginBoostClassifier and "categories" in message:  # which it hashes instead
+        model.set_params(n_estimators=1, max_leaf_nodes=2, **NO_TRIALS).fit(*data)
+        assert model._schema.texts == {0}
+    else:
+        assert_refused(model, data, message)
 
 
 @pytest.mark.parametrize(

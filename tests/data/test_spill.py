@@ -155,6 +155,6 @@ def test_a_pickled_part_takes_its_rows_along(allowance):
 def test_a_part_that_comes_back_is_not_written_again():
     frame = mixed_frame(200)
     first = Spill(0, system_folder).keep(Part(frame, "label")).features
-    size = first._store._end
+    size = first._store.n_written
     pd.testing.assert_frame_equal(pickle.loads(pickle.dumps(first)).load(), frame)
-    assert first._store._end == size > 0
+    assert first._store.n_written == size > 0

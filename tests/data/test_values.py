@@ -14,9 +14,9 @@ import pytest
 from click.testing import CliRunner
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import on_ranks
+from samples import NO_TRIALS, on_ranks
 
-from distmargin import MarginBoostClassifier, load
+from distmargin import KernelMultiSVC, MarginBoostClassifier, load
 from distmargin.cli.main import main
 from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks
@@ -26,7 +26,8 @@ Y = np.arange(90) % 3
 
 
 def fit(*data, eval_set=None, **options):
-    return MarginBoostClassifier(n_estimators=8, **options).fit(*data, eval_set=eval_set)
+    model = MarginBoostClassifier(n_estimators=8, **{**NO_TRIALS, **options})
+    return model.fit(*data, eval_set=eval_set)
 
 
 def warned(call, *arguments, **options):
@@ -186,15 +187,26 @@ IDS = SIZES.assign(row=10**17 + np.arange(90), code=[f"r{i}" for i in range(90)]
 
 
 def test_columns_that_look_like_ids_warn_once(any_model):
-    messages = [each for each in warned(any_model.fit, IDS, "label") if "drop it" in each]
-    assert [each.split(".")[0] for each in messages] == [
+    rows = IDS
+    expected = [
         "Column 'row' rises from row to row",
         "Column 'code' differs in every row",
         "Column 'ID' is used as a feature",
     ]
+    if "text_features" in any_model.get_params():  # so it looks only for numbers that all differ
+        rows, expected = IDS.assign(row=np.arange(90)), expected[:1]
+    messages = [each for each in warned(any_model.fit, rows, "label") if "drop it" in each]
+    if isinstance(any_model, MarginBoostClassifier):  # which leaves it out instead
+        assert any_model.plan_["ignored_features"] == ["row"]
+        expected = []
+    assert [each.split(".")[0] for each in messages] == expected
 
 
 def test_ids_are_judged_on_all_ranks_rows(tmp_path):
+    def fit(*data, **options):
+        KernelMultiSVC(standardize=True, n_components=5, tol=0.1, **options).fit(*data)
+
+    assert warned(fit, IDS, "label")
     assert warned(fit, on_ranks(IDS, 3), "label", checkpoint=tmp_path / "fit") == warned(
         fit, IDS, "label"
     )
@@ -213,9 +225,8 @@ def test_the_command_says_each_thing_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     SIZES.assign(row=np.arange(90)).to_csv("old.csv", index=False)
     renamed(90).assign(row=0, label=7).to_csv("new.csv", index=False)
-    said = run(
-        "train", "old.csv", "--label", "label", "--output", "m.dmm", "--test", "new.csv"
-    ).stderr
+    options = "--label", "label", "--algorithm", "linear-svm", "--output", "m.dmm"
+    said = run("train", "old.csv", *options, "--test", "new.csv").stderr
     assert [said.count(each) for each in ("from row to row", "'XL'", "such as '7'")] == [1, 1, 1]
 
 

@@ -12,7 +12,7 @@ import dask.array as da
 import pytest
 from distributed import Client, LocalCluster, Status
 from faults import LOOPBACK, assert_nothing_left, assert_same_fit, forked_cluster, tidy_client, trap
-from samples import numbers
+from samples import NO_TRIALS, numbers
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier
 from distmargin.data.part import Part
@@ -29,7 +29,9 @@ ENDLESS = {"n_estimators": 10**6, "early_stopping": False, "learning_rate": 1e-3
 
 def booster(**params):
     settings = {"n_estimators": ROUNDS, "max_leaf_nodes": 24, "early_stopping": True}
-    return MarginBoostClassifier(**{**settings, "subsample": 0.8, "verbose": False, **params})
+    return MarginBoostClassifier(
+        **{**NO_TRIALS, **settings, "subsample": 0.8, "verbose": False, **params}
+    )
 
 
 def lazy():

@@ -15,7 +15,7 @@ import psutil
 import pytest
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
-from samples import mixed_frame
+from samples import NO_TRIALS, mixed_frame
 from spark_samples import SETTINGS, on_spark, ranks_of, running, trees_of
 
 import distmargin
@@ -36,7 +36,8 @@ def executor_of(worker):
 
 @pytest.mark.acceptance
 def test_separate_executors_grow_the_same_trees(spark_environment):
-    rows, model = mixed_frame(600).filter(regex="^(?!rare)"), MarginBoostClassifier(n_estimators=5)
+    rows = mixed_frame(600).filter(regex="^(?!rare)")
+    model = MarginBoostClassifier(n_estimators=5, **NO_TRIALS)
     expected = trees_of(model.fit(rows, "label"), rows)
     with running("local-cluster[2,1,1024]", {**ALL_EXECUTORS, "spark.cores.max": 2}) as spark:
         frame = on_spark(spark, rows)
@@ -93,7 +94,9 @@ class TestDynamicAllocation:
             yield session
 
     def trees(self, rows, **parameters):
-        model = MarginBoostClassifier(**{"n_estimators": 5, "early_stopping": False, **parameters})
+        model = MarginBoostClassifier(
+            **{**NO_TRIALS, "n_estimators": 5, "early_stopping": False, **parameters}
+        )
         return trees_of(model.fit(rows, "label"), self.ROWS)
 
     def test_a_fit_starts_from_no_executors(self, spark):

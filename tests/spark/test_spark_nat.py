@@ -17,7 +17,7 @@ import dask
 import pyspark
 import pytest
 from hosts import background, inside, ip, routed_hosts
-from samples import mixed_frame
+from samples import NO_TRIALS, mixed_frame
 from spark_samples import on_spark, ranks_of, running, trees_of
 
 from distmargin import MarginBoostClassifier
@@ -79,7 +79,8 @@ def test_executors_behind_nat_grow_the_same_trees(spark_environment, names, tmp_
 
 
 def drive():
-    rows, model = mixed_frame(600).filter(regex="^(?!rare)"), MarginBoostClassifier(n_estimators=5)
+    rows = mixed_frame(600).filter(regex="^(?!rare)")
+    model = MarginBoostClassifier(n_estimators=5, **NO_TRIALS)
     expected = trees_of(model.fit(rows, "label"), rows)
     settings = {
         "spark.driver.host": DRIVER,

@@ -18,6 +18,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
+from faults import assert_same_fit
 from py4j.protocol import Py4JJavaError
 from pyspark import TaskContext
 from pyspark.errors import PySparkException
@@ -27,7 +28,7 @@ from pyspark.ml.feature import IndexToString, StringIndexer, VectorAssembler
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions
-from samples import BOOSTERS, mixed_frame, numbers
+from samples import BOOSTERS, TrialWatcher, mixed_frame, numbers, tickets
 from spark_samples import column_of, on_spark, ranks_of, running, trees_of
 
 from distmargin import (
@@ -681,3 +682,18 @@ def test_index_to_string_reads_the_prediction(pipeline_rows, tmp_path):
     to_string = IndexToString(inputCol="prediction", outputCol="name")
     for predicted in (MarginModel(model).transform(rows), model.predict(rows)):
         assert column_of(to_string.transform(predicted), "name").tolist() == [*labels[expected]]
+
+
+@pytest.mark.parametrize(
+    ("context", "last_trial"), [({"groups": "customer"}, None), ({"times": "opened"}, 4)]
+)
+def test_a_default_fit_is_tuned_as_in_memory_until_a_callback_ends_that(spark, context, last_trial):
+    def fit(rows):
+        model = MarginBoostClassifier(callbacks=[TrialWatcher(last_trial)], verbose=False)
+        return model.fit(rows, "label", **context)
+
+    rows = tickets()
+    rows["opened"] = rows["opened"].dt.tz_convert(spark.conf.get("spark.sql.session.timeZone"))
+    model = fit(on_spark(spark, rows))
+    assert "time of day(opened)" in model.derived_features_ or last_trial
+    assert_same_fit(model, fit(rows))
