@@ -39,10 +39,10 @@ def test_new_ranges_and_categories_are_learnt_and_old_trees_stay(booster):
 
 
 def test_a_column_whose_bins_are_used_up_is_copied():
-    rng = np.random.default_rng(0)
-    X = rng.random((4000, 1))
+    steps = np.arange(5100) % 255
+    X = steps[:, None] / 255
     options = {**NO_TRIALS, "max_bins": 255, "max_leaf_nodes": 255, "warm_start": True}
-    model = MarginBoostClassifier(n_estimators=15, **options).fit(X, rng.integers(2, size=4000))
+    model = MarginBoostClassifier(n_estimators=15, **options).fit(X, steps % 2)
     model.set_params(n_estimators=60).fit(X + 5, X[:, 0] * 10 % 2 > 1)
     assert model.derived_features_ == ["copy(x0)"]
     assert model.score(X + 5, X[:, 0] * 10 % 2 > 1) > 0.97
