@@ -11,7 +11,6 @@ nav:
       - Tutorial: tutorial.md
       - From LightGBM or XGBoost: from-lightgbm.md
       - choosing.md
-      - upgrading.md
   - Guides:
       - data.md
       - boosting.md
