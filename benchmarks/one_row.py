@@ -9,6 +9,8 @@ import sets
 from equal_models import RECIPES, equal_models
 from timing import Stopwatch, header, row
 
+from distmargin import MarginBoostClassifier
+
 N_ROWS = 500  # different ones, so that their paths are not all in the cache
 
 
@@ -44,3 +46,28 @@ def one_row(clock: Stopwatch, names: Sequence[str] = tuple(RECIPES)) -> Iterator
         error = " / ".join(f"{each:.2%}" for each in errors.values())
         lines.append(row(name, error, f"{a} / {b}", f"{c} / {d}", e))
     yield "\n".join(lines)
+
+
+def one_ticket(clock: Stopwatch, n_rows: int = 20_000) -> Iterator[str]:
+    """Microseconds for one made-up ticket's probabilities, as a dict"""
+    frame = sets.tickets(n_rows, n_words=12)
+    labels = frame.pop("label")
+    model = MarginBoostClassifier(verbose=False).fit(frame, labels)
+    assert model.text_features_, "the text would cost nothing"
+    # As many trees, and as large, on as many columns.
+    numbers = frame.assign(opened=frame["opened"].dt.hour, message=model.predict(frame))
+    plain = MarginBoostClassifier(**model.plan_ | {"derived_features": False}, verbose=False)
+    jobs = {
+        "Numbers": (plain.fit(numbers, labels), numbers),
+        "With 12 words and a timestamp": (model, frame),
+        "With the timestamp as ISO text": (model, frame.astype({"opened": str})),
+    }
+    rivals = {
+        name: functools.partial(_serve, fitted.predict_proba, rows[:N_ROWS].to_dict("records"))
+        for name, (fitted, rows) in jobs.items()
+    }
+    for each in rivals.values():
+        each()  # compiles
+    micros = {name: 1e6 * each.median / N_ROWS for name, each in clock.race(rivals).items()}
+    lines = (row(k, f"{v:.0f}", f"{v / micros['Numbers']:.1f}") for k, v in micros.items())
+    yield "\n".join([header("Row", "Microseconds", "Times"), *lines])

@@ -7,24 +7,26 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from arena import arena
+from business import business
 from dask_race import workers
 from decisions import costs, prediction_sets
 from defaults import defaults
 from explaining import constraints, contributions
 from extremes import categories, many_classes
 from fresh import fresh
-from one_row import one_row
+from one_row import one_row, one_ticket
 from races import adaboost, covertype, letter, lowest
 from scaling import scaling, wide_svms, xgboost_workers
+from text_growth import text_growth
 from timing import Stopwatch
 
 PARTS = {
     part.__name__: part
     for part in (
-        *(arena, defaults, many_classes, categories),
+        *(arena, defaults, business, text_growth, many_classes, categories),
         *(covertype, workers, lowest, letter, adaboost, fresh),
         *(scaling, wide_svms, xgboost_workers),
-        *(contributions, one_row, constraints, prediction_sets, costs),
+        *(contributions, one_row, one_ticket, constraints, prediction_sets, costs),
     )
 }
 
