@@ -123,7 +123,7 @@ class MarginEstimator(
     featuresCol : str
         A column of ML vectors or of arrays, by default "features".
     featuresCols : list of str, optional
-        Plain columns, in its place. Strings are categories.
+        Plain columns, in its place. Strings are categories or free text, and dates stay dates.
     labelCol : str
         The labels, by default "label". They need not be indexed.
     weightCol : str, optional

@@ -457,6 +457,22 @@ def test_stage_with_plain_columns_and_validation_rows(pipeline_rows):
         MarginEstimator(booster, labelcol="y")
 
 
+def test_a_stage_reads_text_and_timestamps(spark, tmp_path):
+    rows = pd.DataFrame({"label": Y, "note": [f"kind{y} número {i}" for i, y in enumerate(Y)]})
+    rows["when"] = pd.date_range("2024-01-01", periods=len(Y), freq="7h", tz="America/Denver")
+    rows.loc[::9, "note"] = None
+    recipes = [("words", "note"), ("weekday", "when")]
+    booster = MarginBoostClassifier(n_estimators=3, derived_features=recipes)
+    stage = MarginEstimator(booster, featuresCols=["note", "when"], timesCol="when")
+    stage.setParams(text_features=["note"]).save(str(tmp_path / "stage"))
+    stage, frame = MarginEstimator.load(str(tmp_path / "stage")), on_spark(spark, rows)
+    model = stage.fit(frame)
+    assert model.model.derived_features_ == ["words(note)", "weekday(when)"]
+    local = stage.getEstimator().fit(rows, "label", times="when")
+    found = [row.probability for row in model.transform(frame).sort("when").collect()]
+    assert np.array_equal(found, local.predict_proba(rows))
+
+
 def test_a_stage_s_groups_and_times_are_features_only_if_listed(pipeline_rows, tmp_path):
     booster = MarginBoostClassifier(n_estimators=2)
     stage = MarginEstimator(booster, featuresCols=["c", "a"], groupsCol="held_out")
