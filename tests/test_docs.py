@@ -25,12 +25,11 @@ def test_examples_run(name, tmp_path, monkeypatch):
     exec("\n".join(EXAMPLES[name]), {"__name__": "example"})
 
 
-@pytest.mark.parametrize("every", [100, pytest.param(1, marks=pytest.mark.acceptance)])
-def test_the_tutorial_runs(every):
-    command = [sys.executable, ROOT / "docs/tools/run_tutorial.py", "--every", str(every)]
+def test_the_tutorial_runs():
+    command = [sys.executable, ROOT / "docs/tools/run_tutorial.py"]
     printed = subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
-    accuracy = float(re.search(r"^0\.\d+$", printed, re.MULTILINE)[0])
-    assert accuracy > (0.965 if every == 1 else 0.6)
+    assert float(re.search(r"^0\.\d+$", printed, re.MULTILINE)[0]) > 0.9
+    assert re.search(r"^\['message'\] .*'time of day\(opened\)'", printed, re.MULTILINE)
 
 
 def anchors(path):

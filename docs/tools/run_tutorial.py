@@ -13,11 +13,9 @@ import tempfile
 from pathlib import Path
 
 import matplotlib
-import pandas as pd
 from PIL import Image
 
 DOCS = Path(__file__).resolve().parents[1]
-DATA = Path("jobs", "data", "covertype.parquet")
 
 
 def run_blocks() -> None:
@@ -36,18 +34,14 @@ def run_blocks() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--every", type=int, default=1, metavar="N", help="use one row in N")
     parser.add_argument("--pictures", action="store_true", help="write the pictures to docs/")
     arguments = parser.parse_args()
 
     matplotlib.use("agg")
-    with tempfile.TemporaryDirectory() as clone:
-        (data := clone / DATA).parent.mkdir(parents=True)
-        pd.read_parquet(DOCS.parent / DATA)[:: arguments.every].to_parquet(data)
-        (output := Path(clone, "output")).mkdir()
+    with tempfile.TemporaryDirectory() as output:
         with contextlib.chdir(output):
             run_blocks()
-        for picture in output.glob("*.png") if arguments.pictures else ():
+        for picture in Path(output).glob("*.png") if arguments.pictures else ():
             with Image.open(picture) as image:
                 small = image.convert("RGB").quantize(128, Image.Quantize.MAXCOVERAGE)
             small.save(DOCS / f"tutorial_{picture.name}", optimize=True)
