@@ -163,14 +163,8 @@ class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
         return pd.DataFrame(rows, columns=None if rows else ["round", "seconds"]), stopped
 
     def _check_costs(self, schema: Schema) -> None:
-        if (costs := getattr(self, "costs", None)) is None:
-            return
-        if schema.task == "labels":
-            raise ValueError(
-                "costs needs one class for each row. With a matrix of labels, compare each column "
-                "of predict_proba with a threshold of your own."
-            )
-        cost_matrix(costs, schema.classes)
+        if (costs := getattr(self, "costs", None)) is not None:
+            cost_matrix(costs, schema)
 
     def _checkpoint(self) -> Checkpoint | None:
         if self.checkpoint is None:

@@ -108,6 +108,7 @@ class MarginBoostClassifier(BoostedClassifier):
         They are split-conformal, from the rows that the fit or its trial of the rounds held out.
         So the share holds over all rows like those, and not for each class. A set always holds
         the likeliest class, so a model that is more accurate than `coverage` covers more.
+        A trial learns from fewer rows than the fit, so on small data the sets are a little wide.
 
         `coverage` is rounded up to a whole percent, and above 99% to a tenth or a hundredth of one.
         Where too few rows were held out to vouch for it, a set holds every class.

@@ -6,14 +6,21 @@ import numpy as np
 import pandas as pd
 
 from distmargin._types import Array
+from distmargin.data.schema import Schema
 
 COSTS = [np.ndarray, pd.DataFrame, list, tuple, None]  # as a parameter's constraint
 
 _FORM = "costs[true, predicted] needs a row and a column for each class"
 
 
-def cost_matrix(costs: Any, classes: Array) -> Array:
-    """Float64 (m, m), in the order of `classes`. A frame is matched by label, and may have more."""
+def cost_matrix(costs: Any, schema: Schema) -> Array:
+    """Float64 (m, m), in the order of the classes. A frame is matched by label."""
+    if schema.task == "labels":
+        raise ValueError(
+            "costs needs one class for each row. With a matrix of labels, compare each column "
+            "of predict_proba with a threshold of your own."
+        )
+    classes = schema.classes
     try:
         matrix = np.asarray(costs, np.float64)
     except (TypeError, ValueError):

@@ -247,11 +247,9 @@ class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         return np.asarray
 
     def _labels(self) -> Labels | Signs:
-        if self._schema.task == "labels":
-            return Signs()
-        if self.costs is None:
-            return Labels(self.classes_)
-        return Labels(self.classes_, cost_matrix(self.costs, self.classes_), self._link)
+        if self.costs is not None:
+            return Labels(self.classes_, cost_matrix(self.costs, self._schema), self._link)
+        return Signs() if self._schema.task == "labels" else Labels(self.classes_)
 
     def predict(self, X: Any) -> Any:
         """The class with the largest score, or with `costs` the least expected cost; shape (n,).

@@ -74,7 +74,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         probabilities = graph("Softmax", _LOGITS[scorer.objective.link](graph, sums), axis=1)
         scores = merits = _centred(graph, sums)
         if model.costs is not None:
-            merits = graph("MatMul", probabilities, -cost_matrix(model.costs, classes))
+            merits = graph("MatMul", probabilities, -cost_matrix(model.costs, schema))
         _add_decision(graph, scores, merits, classes)
         graph.output("probabilities", probabilities, np.float64, len(classes))
     return graph.finish(type(model).__name__, {"classes": json.dumps(classes.tolist())})

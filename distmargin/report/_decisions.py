@@ -8,6 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from distmargin._types import Array
+from distmargin.estimators.access import schema_of
 from distmargin.estimators.costs import cost_matrix
 from distmargin.metrics import Metrics, along_thresholds, reliability
 from distmargin.report._markup import Markup, part, picture
@@ -111,7 +112,7 @@ def precision_curves(metrics: Metrics) -> Plot:
             _, false_alarms, found = along_thresholds(metrics, each)[:, :-1]
             ax.plot(found / found[0], found / (found + false_alarms), linewidth=1.2)
         _legend(ax, names, title=title)
-        for each, line in zip(shown, list(ax.lines), strict=True):
+        for each, line in zip(shown.tolist(), list(ax.lines), strict=True):
             ax.plot(metrics.recall[each], metrics.precision[each], "o", color=line.get_color())
         ax.set(xlabel="recall (a dot is where the model predicts)", ylabel="precision")
         ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
@@ -127,7 +128,7 @@ def _costs(model: Any, metrics: Metrics) -> Array | None:
     if getattr(model, "costs", None) is None:
         return None
     order = model.classes_.searchsorted(metrics.classes)
-    return np.asarray(cost_matrix(model.costs, model.classes_)[np.ix_(order, order)])
+    return np.asarray(cost_matrix(model.costs, schema_of(model))[np.ix_(order, order)])
 
 
 def _mean_cost(metrics: Metrics, costs: Array) -> float:

@@ -67,6 +67,12 @@ def test_a_frame_is_matched_by_label_and_may_have_more_classes(tmp_path):
     assert np.array_equal(model.predict(X), cheapest(model.predict_proba(X)))
 
 
+def test_costs_are_refused_on_a_fitted_model_of_several_labels():
+    model = booster().fit(X, (X[:, :3] > 0).astype(int)).set_params(costs=COSTS)
+    with pytest.raises(ValueError, match="one class for each row"):
+        model.predict(X)
+
+
 def test_a_checkpoint_resumes_under_other_costs(tmp_path):
     seen, path = [], tmp_path / "checkpoint"
     booster(checkpoint=path, callbacks=[lambda each: each.round == 3]).fit(X, y)
