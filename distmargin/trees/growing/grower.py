@@ -5,7 +5,7 @@ queue then chooses the splits among what has been explored; if it reaches nodes 
 expanded, they start another pass. `min_gain` is a guess from earlier trees, and affects only the
 time. Within a pass, large nodes are shared by all ranks, which sum their histograms. Small ones
 are handed to one rank, where one thread finishes each. A lone rank with few rows skips all that,
-and one thread grows the whole tree as such a subtree.
+and one thread grows the whole tree as such a subtree, which needs no guess.
 """
 
 import math
@@ -126,7 +126,7 @@ class Grower:
         self._nodes[0] = (key, 0, 0, NONE, NONE, 0, 0, NONE, 0, NONE, 0, 0, False, False)
         self._n_nodes = 1
         if self._collective.size == 1 and self._additions(len(row_indices)) <= _WHOLE_JOB:
-            return self._grow_whole(statistics, row_indices, tree_params, min_gain, unit, leaves)
+            return self._grow_whole(statistics, row_indices, tree_params, unit, leaves)
         self._shared.start(statistics, row_indices, self._params)
         self._owned.start(statistics)
         self._shared.build(self._nodes, _ROOT)
@@ -144,7 +144,6 @@ class Grower:
         statistics: Statistics,
         row_indices: RowIndices,
         tree_params: TreeParams,
-        min_gain: float,
         unit: float,
         leaves: LeafIndices,
     ) -> TreeStructure:
@@ -158,7 +157,7 @@ class Grower:
             self._grow_subtrees(data, roots, min_gain, n_threads=1)
             self._nodes["histogram"][roots] = NONE
 
-        structure, leaf_nodes = self._number(self._choose(tree_params, explore, min_gain), unit)
+        structure, leaf_nodes = self._number(self._choose(tree_params, explore, 0.0), unit)
         label_rows(self._nodes, leaf_nodes, np.arange(len(leaf_nodes)), data.order, leaves)
         return structure
 
@@ -282,10 +281,11 @@ class Grower:
         self, data: TreeRows, roots: NodeIndices, min_gain: float, n_threads: int
     ) -> None:
         # A least gain far too low may explore twice the splits that the tree can take, but no more.
-        allowance = 4 * self._max_splits
+        is_whole = self._n_nodes == 1
+        allowance = (2 if is_whole else 4) * self._max_splits
         self._reserve(allowance)
         nodes, counters = self._nodes[: self._n_nodes + allowance], np.array([0, self._n_nodes])
-        work = subtrees.Subtrees(nodes, roots, self._shared.histograms, counters, min_gain)
+        work = subtrees.Subtrees(nodes, roots, self._shared.histograms, counters, min_gain, is_whole)
         self._threads.run(
             lambda i: subtrees.grow_subtrees(
                 self._layout, self._params, data, work, self._scratches[i], self._stacks[i]

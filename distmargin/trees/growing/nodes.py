@@ -7,10 +7,10 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute.hashing import mix
 from distmargin.compute.jit.kernel import inline, kernel
+from distmargin.trees.growing.heap import first, pop, push
 from distmargin.trees.growing.routing import SPLIT
 
 NONE = -1
-_ONE = np.uint64(1)  # or numba would turn sums with it into floats
 
 NODE = np.dtype(
     [
@@ -78,47 +78,15 @@ def _best_first(nodes: Array, heap: Array, place: Array, at_place: Array, chosen
     for node in range(len(nodes)):
         at_place[place[node]] = node
 
-    size, count = _push(heap, np.uint64(0), nodes[0].gain, 0), 0
+    size, count = push(heap, np.uint64(0), nodes[0].gain, 0), 0
     while size and count < len(chosen):
-        node = chosen[count] = at_place[np.uint32(~heap[1])]
+        node = chosen[count] = at_place[first(heap)]
         count += 1
-        size = _pop(heap, size)
+        size = pop(heap, size)
         if nodes[node].left != NONE:
             for child in range(nodes[node].left, nodes[node].left + 2):
-                size = _push(heap, size, nodes[child].gain, place[child])
+                size = push(heap, size, nodes[child].gain, place[child])
     return count
-
-
-@inline
-def _push(heap: Array, size: Any, gain: float, place: int) -> Any:
-    """The heap starts at 1. Positive floats order as their bits do, so a key is one integer."""
-    if not gain > 0:
-        return size
-    bits = np.uint64(np.float32(gain).view(np.uint32))
-    _sift_up(heap, size + _ONE, bits << np.uint64(32) | np.uint64(np.uint32(~place)))
-    return size + _ONE
-
-
-@inline
-def _sift_up(heap: Array, hole: Any, key: Any) -> None:
-    """Put `key` at `hole`, or as far above it as it belongs."""
-    while hole > _ONE and heap[hole >> _ONE] < key:
-        heap[hole] = heap[hole >> _ONE]
-        hole >>= _ONE
-    heap[hole] = key
-
-
-@inline
-def _pop(heap: Array, size: Any) -> Any:
-    """Sink the root's hole to the bottom and refill it from there, which rarely mispredicts."""
-    hole, last = _ONE, heap[size]
-    heap[size] = 0  # so that a lone child wins
-    while hole + hole < size:
-        child = hole + hole + np.uint64(heap[hole + hole + _ONE] > heap[hole + hole])
-        heap[hole], hole = heap[child], child
-    if size > _ONE:
-        _sift_up(heap, hole, last)
-    return size - _ONE
 
 
 def number_tree(nodes: Array, chosen: Array, features: Array) -> tuple[Array, Array]:

@@ -1,4 +1,8 @@
-"""The bottom of a tree, where one thread finishes a whole subtree, depth first."""
+"""The bottom of a tree, where one thread finishes a whole subtree.
+
+Depth first, few histograms wait, so they stay in the cache. But only a guess at the least gain says
+where to stop. A thread that has the whole tree can go best first, and split no node in vain.
+"""
 
 from typing import NamedTuple
 
@@ -12,6 +16,7 @@ from distmargin.trees.arrays import (
 )
 from distmargin.trees.binning.layout import FeatureLayout
 from distmargin.trees.growing.cuts import SplitParams
+from distmargin.trees.growing.heap import first, pop, push
 from distmargin.trees.growing.histograms import (
     SparseHistograms,
     accumulate,
@@ -28,9 +33,8 @@ from distmargin.trees.growing.splitting import find_split
 
 NEXT_ROOT, NEXT_NODE = 0, 1
 
-# The smaller child goes first, so at most one node waits for each halving of 2**31 rows.
-_MAX_WAITING = 33
-_STACK_BYTES = 2**28
+_MAX_WAITING = 2**14  # nodes, most of which have short histograms
+_MAX_HISTOGRAMS, _STACK_BYTES = 128, 2**28  # of full length
 
 
 class Subtrees(NamedTuple):
@@ -41,19 +45,20 @@ class Subtrees(NamedTuple):
     inherited: SparseHistograms  # where the roots that have a histogram keep it
     counters: Array  # int64 (2,): the next root and the next node to be taken
     min_gain: float  # positive
+    is_best_first: bool
 
 
 class Stack(NamedTuple):
     """One thread's nodes that wait for their split, and their histograms."""
 
     histograms: SparseHistograms
-    waiting: NodeIndices
+    waiting: Array  # a heap
 
 
 def make_stack(layout: FeatureLayout, lanes: int) -> Stack:
     n_entries = len(layout.slots) + 1
-    depth = int(np.clip(_STACK_BYTES // (n_entries * lanes * 8), 2, _MAX_WAITING))
-    return Stack(make_histograms(depth * n_entries, lanes), np.empty(_MAX_WAITING, np.int32))
+    depth = int(np.clip(_STACK_BYTES // (n_entries * lanes * 8), 2, _MAX_HISTOGRAMS))
+    return Stack(make_histograms(depth * n_entries, lanes), np.empty(_MAX_WAITING + 1, np.uint64))
 
 
 @kernel
@@ -71,7 +76,7 @@ def grow_subtrees(
     it again if it matters.
     """
     rows, statistics, order, spare = data
-    nodes, roots, inherited, counters, min_gain = work
+    nodes, roots, inherited, counters, min_gain, is_best_first = work
     stack, waiting = own
     table = scratch.table
     while True:
@@ -93,14 +98,16 @@ def grow_subtrees(
         if not root.gain > 0:
             root.histogram = NONE
             continue
-        waiting[0], n_waiting = roots[ticket], 1
+        n_waiting, end = push(waiting, np.uint64(0), 1.0, roots[ticket]), root.histogram_size
 
         while n_waiting:
-            n_waiting -= 1
-            node = nodes[waiting[n_waiting]]
+            node = nodes[first(waiting)]
+            n_waiting = pop(waiting, n_waiting)
             base, size = node.histogram, node.histogram_size
             node.histogram = NONE
-            if base + 2 * size > len(stack.slots):
+            if not is_best_first:  # every later histogram is finished with
+                end = base + size
+            if end + size > len(stack.slots) or n_waiting + 2 >= len(waiting):
                 continue
             left = simd.fetch_add(counters, NEXT_NODE, 2)
             if left + 2 > len(nodes):
@@ -118,16 +125,18 @@ def grow_subtrees(
             small, large = nodes[left + side], nodes[left + 1 - side]
             row_indices = order[small.start : small.start + small.n_rows]
             accumulate(layout, rows, statistics, row_indices, table, table, scratch.touched)
-            small.histogram, large.histogram = base + size, base
+            small.histogram, large.histogram = end, base
             small.histogram_size, large.histogram_size = drain_and_subtract(
                 statistics, table, stack, base, size, small.histogram
             )
+            end += small.histogram_size
+            # With the smaller child first, at most one node waits for each halving of the rows.
             for index in (left + 1 - side, left + side):
                 child = nodes[index]
                 find_split(layout, params, stack, child, scratch)
                 if child.gain >= min_gain:
-                    waiting[n_waiting] = index
-                    n_waiting += 1
+                    priority = child.gain if is_best_first else n_waiting + 1.0
+                    n_waiting = push(waiting, n_waiting, priority, index)
                 else:
                     child.histogram = NONE
 
