@@ -1,5 +1,6 @@
 """Sums whose result does not depend on the order or the placement of their terms."""
 
+import functools
 import math
 
 import numpy as np
@@ -52,26 +53,26 @@ class ExactSums:
 
     def __call__(self, *terms: tuple[Array, Array]) -> list[float]:
         """Sum `weights * values` for each pair, in one exchange. Every rank must call this."""
-        buckets = np.stack([self._local(weights, values) for weights, values in terms])
+        buckets = np.array([self._local(weights, values) for weights, values in terms])
         return [round_buckets(each) for each in self._collective.allreduce(buckets)]
 
     def _local(self, weights: Array, values: Array) -> Array:
         parts = self._threads.over_rows(
             lambda a, b: bucket_sums(weights[a:b], values[a:b]), len(weights)
         )
-        return np.asarray(sum(parts))
+        return functools.reduce(np.add, parts)
 
 
 def bucket_sums(weights: Array, values: Array) -> Array:
     """The sum of `weights * values` as integers, which any others can be added to."""
     buckets = np.zeros((_COPIES, _BUCKETS, 2), np.int64)
     _add_products(weights, values, np.empty(_BLOCK), buckets)
-    return np.asarray(buckets.sum(axis=0))
+    return np.asarray(buckets[0])
 
 
 @kernel
 def _add_products(weights: Array, values: Array, products: Array, buckets: Array) -> None:
-    """Add `weights * values`, each (n,), to `buckets` (copies, buckets, 2), via `products`."""
+    """Add `weights * values`, each (n,), to the first of `buckets` (copies, buckets, 2)."""
     for first in range(0, len(weights), len(products)):
         factors, others = weights[first : first + len(products)], values[first:]
         largest = np.int64(0)  # sizes order as their bits do, and integers vectorise
@@ -81,6 +82,10 @@ def _add_products(weights: Array, values: Array, products: Array, buckets: Array
         if not _add_together(products[: len(factors)], int(largest >> 52) - 1023, buckets):
             for i in range(len(factors)):
                 _add_term(products[i], buckets[i % _COPIES])
+    for copy in range(1, _COPIES):
+        for bucket in range(_BUCKETS):
+            buckets[0, bucket, 0] += buckets[copy, bucket, 0]
+            buckets[0, bucket, 1] += buckets[copy, bucket, 1]
 
 
 @inline
@@ -118,10 +123,9 @@ def _add_term(value: float, buckets: Array) -> None:
 
 def round_buckets(buckets: Array) -> float:
     """The float nearest to some `bucket_sums`."""
-    total = 0
-    for bucket in np.flatnonzero(buckets.any(axis=1)).tolist():
-        low, high = buckets[bucket].tolist()
-        total += (low + (high << _LIMB_BITS)) << (bucket * _EXPONENTS_PER_BUCKET)
+    total, limbs = 0, buckets.ravel()
+    for place in limbs.nonzero()[0].tolist():
+        total += limbs.item(place) << (place // 2 * _EXPONENTS_PER_BUCKET + place % 2 * _LIMB_BITS)
     try:
         return total / (1 << 1075)
     except OverflowError:

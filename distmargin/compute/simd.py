@@ -5,6 +5,7 @@ its type and each kernel is compiled for it. LLVM maps a vector to as many regis
 Vectors support `+ - * /` with each other and with scalars. No operation is reassociated or fused.
 """
 
+import ctypes
 import functools
 import math
 import operator
@@ -43,11 +44,11 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int) -> Array:
 def _allocate(
     make: Callable[..., Array], shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int
 ) -> Array:
-    record = _record(np.dtype(dtype), lanes)
+    record = _record(dtype, lanes)
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * record.itemsize
     raw = make(size + _CACHE_LINE, np.uint8)
-    start = -raw.ctypes.data % _CACHE_LINE
-    return raw[start : start + size].view(record).reshape(shape)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # far quicker than `raw.ctypes`
+    return np.ndarray(shape, record, raw, -address % _CACHE_LINE)
 
 
 @functools.cache
