@@ -4,8 +4,8 @@ A pass expands some nodes, and all their descendants whose gain reaches `min_gai
 queue then chooses the splits among what has been explored; if it reaches nodes that are not yet
 expanded, they start another pass. `min_gain` is a guess from earlier trees, and affects only the
 time. Within a pass, large nodes are shared by all ranks, which sum their histograms. Small ones
-are handed to one rank, where one thread finishes each. A lone rank with few rows skips all that,
-and one thread grows the whole tree as such a subtree, which needs no guess.
+are handed to one rank, where one thread finishes each. A lone rank with few rows or one
+thread skips all that, and grows the whole tree as such a subtree, which needs no guess.
 """
 
 import math
@@ -38,7 +38,8 @@ from distmargin.trees.growing.shared import SharedNodes
 _SUBTREES_PER_THREAD = 2  # at least, so that uneven ones still balance
 _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than this of a fair share
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
-_WHOLE_JOB = 2**18  # of the same, for a root that a lone rank does not share at all
+_WHOLE_JOB = 2**19  # of the same, that other threads must take to repay the sharing of a root
+_WHOLE_BYTES = 2**27  # of a whole tree's histograms, at the worst
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
 _SMALLEST_GAIN, _LARGEST_GAIN = 2.0**-126, 2.0**127  # of a normal float32
@@ -81,7 +82,7 @@ class Grower:
         room = threads.count * _BYTES_PER_THREAD // (_HISTOGRAMS_PER_THREAD * self._histogram_bytes)
         n_threads = 1 if is_small else min(max(room, 1), threads.count)
         self._scratches = [make_scratch(layout, lanes) for _ in range(n_threads)]
-        self._stacks = [subtrees.make_stack(layout, lanes) for _ in self._scratches]
+        self._stacks = [subtrees.make_stack(layout, lanes, i == 0) for i in range(n_threads)]
         self._shared = SharedNodes(layout, rows, self._scratches, collective, threads)
         self._owned = OwnedRows(layout, rows, collective, threads)
         self._nodes = np.zeros(0, NODE)
@@ -125,7 +126,7 @@ class Grower:
         self._reserve(1)
         self._nodes[0] = (key, 0, 0, NONE, NONE, 0, 0, NONE, 0, NONE, 0, 0, False, False)
         self._n_nodes = 1
-        if self._collective.size == 1 and self._additions(len(row_indices)) <= _WHOLE_JOB:
+        if self._is_best_whole(len(row_indices), tree_params.max_leaves):
             return self._grow_whole(statistics, row_indices, tree_params, unit, leaves)
         self._shared.start(statistics, row_indices, self._params)
         self._owned.start(statistics)
@@ -139,6 +140,17 @@ class Grower:
             self._shared.label(nodes, leaf_nodes[shared], shared, leaves)
         return structure
 
+    def _is_best_whole(self, n_rows: int, max_leaves: int) -> bool:
+        """Whether one thread has room for all the tree's histograms, and little use for help."""
+        # A row is in the smaller child about once in four levels, and fills a slot for each cell.
+        most_filled = n_rows * self._cells_per_row * (1 + math.log2(max_leaves) / 4)
+        n_entries = min(max_leaves * len(self._layout.slots), most_filled)
+        return (
+            self._collective.size == 1
+            and self._additions(n_rows) * (1 - 1 / len(self._scratches)) < _WHOLE_JOB
+            and n_entries * self._lanes * 8 <= _WHOLE_BYTES
+        )
+
     def _grow_whole(
         self,
         statistics: Statistics,
@@ -147,11 +159,10 @@ class Grower:
         unit: float,
         leaves: LeafIndices,
     ) -> TreeStructure:
-        root = self._nodes[0]
+        root, shared = self._nodes[0], self._shared
         root["n_rows"], root["owner"], root["gain"] = len(row_indices), 0, 1
-        data = TreeRows(
-            self._shared.rows, statistics, row_indices.copy(), np.empty_like(row_indices)
-        )
+        shared.order[: len(row_indices)] = row_indices
+        data = TreeRows(shared.rows_for_splits(), statistics, shared.order, shared.spare)
 
         def explore(roots: NodeIndices, min_gain: float) -> None:
             self._grow_subtrees(data, roots, min_gain, n_threads=1)
@@ -285,7 +296,9 @@ class Grower:
         allowance = (2 if is_whole else 4) * self._max_splits
         self._reserve(allowance)
         nodes, counters = self._nodes[: self._n_nodes + allowance], np.array([0, self._n_nodes])
-        work = subtrees.Subtrees(nodes, roots, self._shared.histograms, counters, min_gain, is_whole)
+        work = subtrees.Subtrees(
+            nodes, roots, self._shared.histograms, counters, min_gain, is_whole
+        )
         self._threads.run(
             lambda i: subtrees.grow_subtrees(
                 self._layout, self._params, data, work, self._scratches[i], self._stacks[i]

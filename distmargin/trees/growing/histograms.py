@@ -158,7 +158,9 @@ def prefetch_row(
     """Start loading a later row. A node's rows are too scattered for the hardware to guess."""
     row = row_indices[np.uint64(min(position + _PREFETCH_ROWS, len(row_indices) - 1))]
     simd.prefetch(statistics, row * np.uint64(blocks.count(statistics)))
-    simd.prefetch(dense, row * np.uint64(dense.shape[1]))
+    first_cell = np.int64(row) * dense.shape[1]
+    simd.prefetch(dense, first_cell)
+    simd.prefetch(dense, first_cell + dense.shape[1] - 1)  # which is often in the next line
 
 
 @subroutine

@@ -51,7 +51,7 @@ class SharedNodes:
         self._parts = blocks.empty(
             (len(scratches), len(self.histograms.slots) // 2), np.int64, lanes
         )
-        self.order, self._spare = np.empty((2, len(rows.dense)), np.uint32)
+        self.order, self.spare = np.empty((2, len(rows.dense)), np.uint32)
         table = scratches[0].table
         n_slots = len(table) * (table.ndim == 1 and table.nbytes <= _MAX_BY_CLASS_BYTES)
         self._by_class = np.zeros((len(scratches), lanes, n_slots), np.int64)
@@ -64,11 +64,16 @@ class SharedNodes:
         self._layout, self.rows, self._n_entries = layout, rows, len(layout.slots)
         self._by_class, self._wants_columns = self._by_class[:, :0, :0], False
 
-    def start(self, statistics: Statistics, row_indices: RowIndices, params: SplitParams) -> None:
-        """Begin a tree whose root holds the rows `row_indices`."""
+    def rows_for_splits(self) -> BinnedRows:
+        """With their transposed copy, if it repays its making."""
         if self._wants_columns:
             self.rows, self._wants_columns = with_columns(self.rows), False
-        self._data, self._params = TreeRows(self.rows, statistics, self.order, self._spare), params
+        return self.rows
+
+    def start(self, statistics: Statistics, row_indices: RowIndices, params: SplitParams) -> None:
+        """Begin a tree whose root holds the rows `row_indices`."""
+        self._data = TreeRows(self.rows_for_splits(), statistics, self.order, self.spare)
+        self._params = params
         self._can_sum_by_class = statistics.dtype == np.int64 and self._by_class.size > 0
         self._threads.over_rows(
             lambda a, b: np.copyto(self.order[a:b], row_indices[a:b]), len(row_indices)

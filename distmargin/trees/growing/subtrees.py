@@ -33,8 +33,9 @@ from distmargin.trees.growing.splitting import find_split
 
 NEXT_ROOT, NEXT_NODE = 0, 1
 
-_MAX_WAITING = 2**14  # nodes, most of which have short histograms
-_MAX_HISTOGRAMS, _STACK_BYTES = 128, 2**28  # of full length
+_MAX_WAITING = 2**15
+_MAX_DEPTH = 33  # depth first, at most one node waits for each halving of 2**31 rows
+_STACK_BYTES = 2**28
 
 
 class Subtrees(NamedTuple):
@@ -55,9 +56,10 @@ class Stack(NamedTuple):
     waiting: Array  # a heap
 
 
-def make_stack(layout: FeatureLayout, lanes: int) -> Stack:
-    n_entries = len(layout.slots) + 1
-    depth = int(np.clip(_STACK_BYTES // (n_entries * lanes * 8), 2, _MAX_HISTOGRAMS))
+def make_stack(layout: FeatureLayout, lanes: int, is_best_first: bool) -> Stack:
+    """Pages that no histogram reaches cost nothing."""
+    n_entries, most = len(layout.slots) + 1, _MAX_WAITING if is_best_first else _MAX_DEPTH
+    depth = min(max(_STACK_BYTES // (n_entries * lanes * 8), 2), most)
     return Stack(make_histograms(depth * n_entries, lanes), np.empty(_MAX_WAITING + 1, np.uint64))
 
 
@@ -130,8 +132,7 @@ def grow_subtrees(
                 statistics, table, stack, base, size, small.histogram
             )
             end += small.histogram_size
-            # With the smaller child first, at most one node waits for each halving of the rows.
-            for index in (left + 1 - side, left + side):
+            for index in (left + 1 - side, left + side):  # depth first, the smaller is next
                 child = nodes[index]
                 find_split(layout, params, stack, child, scratch)
                 if child.gain >= min_gain:
