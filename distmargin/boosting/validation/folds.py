@@ -33,6 +33,7 @@ class Folds:
         self.is_needed = observations.is_needed  # by training, so that no split holds it out
         self.split: Split = "rows"
         self.n_independent, keys = observations.count, observations.keys
+        self._row_keys = keys
         groups, times = (self._if_varied(each) for each in (shard.groups, shard.times))
         if groups is not None:
             self.split, keys = "groups", groups
@@ -65,7 +66,12 @@ class Folds:
         self.is_needed = self.is_needed | rows
 
     def blocks(self, rows: Array) -> Array:
-        return np.asarray(self._positions[rows] // (_POSITIONS // N_BLOCKS))
+        """Each row's block. One group or one time shows no spread, so then the rows must."""
+        blocks = np.asarray(self._positions[rows] // (_POSITIONS // N_BLOCKS))
+        sizes = self._collective.allreduce(np.bincount(blocks, minlength=N_BLOCKS))
+        if np.count_nonzero(sizes) > 1:
+            return blocks
+        return (self._row_keys[rows] % np.uint64(N_BLOCKS)).astype(blocks.dtype)
 
     def splits(
         self, fraction: float, most: int = 1, rows: Array | slice = slice(None)

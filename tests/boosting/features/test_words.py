@@ -92,3 +92,10 @@ def test_words_are_part_of_the_model(n_classes, tmp_path):
         frame, "label", eval_set=(held := messages(300, n_classes, 2), "label")
     )
     assert watched.validation_["error"] == pytest.approx(1 - watched.score(held, "label"))
+
+
+@pytest.mark.parametrize("context", ["groups", "times"])
+def test_text_is_read_where_one_group_or_one_time_is_held_out(context):
+    model = MarginBoostClassifier(n_estimators=3)
+    model.fit(messages(400, 3), "label", **{context: np.arange(400) % 4})
+    assert model.text_features_ == ["text"]
