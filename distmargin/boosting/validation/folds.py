@@ -20,6 +20,7 @@ N_BLOCKS = 200  # ranges of positions, whose losses count as independent
 Split: TypeAlias = Literal["rows", "groups", "times", "groups and times", "eval_set"]
 
 _POSITIONS = 60_000  # which fit 16 bits
+_LAST = 0.999  # a position that even a narrow split holds out
 _RARE = 256  # keys of a class; with more, chance spreads them evenly enough
 _SAMPLED_KEYS = 2**13
 _GOLDEN = 0.6180339887498949  # whose multiples spread evenly
@@ -51,7 +52,8 @@ class Folds:
             self.split = "groups and times"
             begun = tally(keys, times, collective, np.minimum)[0]
             before, through = self._time_ranks(keys, begun)
-            positions = before + positions * (through - before)
+            order = before + positions * (through - before)
+            positions = _LAST * self._time_ranks(keys, order)[1]  # evenly, however few they are
         if observations.pieces is not None and self.split == "rows":
             is_piece = observations.pieces >= 0
             positions[is_piece] = (observations.pieces[is_piece] + 0.5) / PIECES
@@ -76,15 +78,17 @@ class Folds:
     def splits(
         self, fraction: float, most: int = 1, rows: Array | slice = slice(None)
     ) -> list[Array]:
-        """Which of the `rows` each split holds out. A split with an empty side is left out."""
+        """Which of the `rows` each split holds out. One with an empty side is passed over."""
         positions, is_free = self._positions[rows], ~self.is_needed[rows]
-        width = round(fraction * _POSITIONS)
-        count = 1 if "times" in self.split else min(most, _POSITIONS // max(width, 1))
+        width = max(round(fraction * _POSITIONS), 1)
+        count = 1 if "times" in self.split else _POSITIONS // width
         masks = []
         for stop in _POSITIONS - width * np.arange(count):
             held = (positions >= int(stop) - width) & (positions < int(stop)) & is_free
             if self._collective.allreduce(np.array([held.any(), not held.all()]), "max").all():
                 masks.append(held)
+            if len(masks) == most:
+                break
         return masks
 
     def _if_varied(self, values: Array | None) -> Array | None:
@@ -120,7 +124,7 @@ class Folds:
         counts, by_class = np.bincount(rarity), np.argsort(rarity, kind="stable")
         numbers = np.argsort(by_class) - (np.cumsum(counts) - counts)[rarity]
         # The rarest class ends in the last fold, and the others are shifted apart.
-        spaced = (numbers + (0.999 - _GOLDEN * rarity) % 1) / counts[rarity]
+        spaced = (numbers + (_LAST - _GOLDEN * rarity) % 1) / counts[rarity]
         found = np.flatnonzero(is_among(keys, rare))
         positions[found] = spaced[rare.searchsorted(keys[found])]
         self.is_needed = self.is_needed | is_among(keys, lone)

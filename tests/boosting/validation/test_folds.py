@@ -108,3 +108,13 @@ def test_a_class_weight_is_a_sample_weight():
     by_class = MarginBoostClassifier(class_weight={"oak": 30}).fit(frame, "label")
     by_row = MarginBoostClassifier().fit(frame, "label", np.where(frame.label == "oak", 30, 1))
     np.testing.assert_array_equal(by_class.predict_proba(frame), by_row.predict_proba(frame))
+
+
+@pytest.mark.parametrize("n_groups", range(2, 8))
+def test_a_few_groups_always_give_a_split(n_groups):
+    groups, y = np.arange(420) % n_groups, np.arange(420) // n_groups % 2
+    side_by_side = folds_of(y, groups=groups, times=np.arange(420) // n_groups)
+    assert len(side_by_side.splits(0.1)) == 1
+    for needed in range(n_groups):  # which alone has a third class
+        (held,) = folds_of(np.where(np.arange(420) == needed, 2, y), groups=groups).splits(0.2)
+        assert needed not in groups[held]
