@@ -31,7 +31,7 @@ class ColumnTuner:
     def __init__(self, raw: RawRows, races: Races, log: Log, first: Candidate) -> None:
         self._raw, self._races, self._log, self.best = raw, races, log, first
         self._names = raw.schema.display_names() if raw.schema.column_names else None
-        self._left_out = first.ignored - raw.schema.texts
+        self._left_out = _named(raw, "ignored_features") or frozenset()  # as sources too
 
     def run(self) -> Tuning[Candidate]:
         raw, params = self._raw, self._raw.params
@@ -110,6 +110,7 @@ class ColumnTuner:
 
     def _try_families(self) -> Tuning[None]:
         raw, params = self._raw, self._raw.params
+        self._take([Recipe("words", (e,)) for e in sorted(_named(raw, "text_features") or ())])
         if self._log.is_closed:
             return
         gains, _ = yield from self._races.gains(self.best)
@@ -123,11 +124,6 @@ class ColumnTuner:
             if self._log.is_closed:
                 return
             self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
-            self._take(
-                [Recipe("words", (each,)) for each in sorted(evidence.text_features or ())]
-                if "words" in family.kinds
-                else []
-            )
             for proposals in lists:
                 yield from self._select(
                     [each for each in proposals if each[0] not in self.best.recipes]
@@ -181,12 +177,9 @@ def presumed_recipes(raw: RawRows, bins: Bins, left_out: frozenset[int]) -> list
 
 
 def _evidence(raw: RawRows, bins: Bins, left_out: frozenset[int], gains: Array | None) -> Evidence:
-    schema, named = raw.schema, raw.params.text_features
+    schema = raw.schema
     is_free = np.ones(schema.n_features, np.bool_)
     is_free[[*left_out, *raw.directions]] = False  # a derived column could undo a constraint
-    texts = None
-    if not isinstance(named, str):
-        texts = frozenset(positions_of(None if named is False else named, schema, "text_features"))
     return Evidence(
         schema,
         np.zeros(schema.n_features) if gains is None else gains,
@@ -195,8 +188,16 @@ def _evidence(raw: RawRows, bins: Bins, left_out: frozenset[int], gains: Array |
         is_free,
         frozenset() if gains is None else _codes(raw, is_free),
         raw.folds.n_independent,
-        texts,
+        _named(raw, "text_features"),
     )
+
+
+def _named(raw: RawRows, parameter: str) -> frozenset[int] | None:
+    """The columns that a parameter names, unless it is "auto"."""
+    given = getattr(raw.params, parameter)
+    if isinstance(given, str):
+        return None
+    return frozenset(positions_of(None if given is False else given, raw.schema, parameter))
 
 
 def _codes(raw: RawRows, is_free: Array) -> frozenset[int]:

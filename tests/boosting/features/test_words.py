@@ -99,3 +99,9 @@ def test_text_is_read_where_one_group_or_one_time_is_held_out(context):
     model = MarginBoostClassifier(n_estimators=3)
     model.fit(messages(400, 3), "label", **{context: np.arange(400) % 4})
     assert model.text_features_ == ["text"]
+
+
+@pytest.mark.parametrize("booster", [MarginBoostClassifier, AdaBoostMLClassifier])
+def test_nothing_is_derived_from_an_ignored_text(booster):
+    model = booster(n_estimators=3, ignored_features=["text"]).fit(messages(400, 3), "label")
+    assert model.derived_features_ == []
