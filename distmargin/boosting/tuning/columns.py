@@ -160,14 +160,17 @@ class ColumnTuner:
         if not is_better:
             yield from self._log.decide(self._titles(proposals), False, reason)
             return
-        waiting, missed = (yield from self._ranked(proposals, is_rough=False)), 0
-        while waiting and missed < _MOST_MISSES:
-            one = [waiting.pop(0)]
-            missed = 0 if (yield from self._try(self._titles(one), self._with(one))) else missed + 1
-            if not missed and not (yield from self._races.compare(together, self.best)).is_better:
-                return
-        if waiting:  # each may add too little to show
-            yield from self._try(self._titles(waiting), self._with(waiting))
+        ranked, missed = (yield from self._ranked(proposals, is_rough=False)), 0
+        for each in ranked:
+            if (yield from self._try(self._titles([each]), self._with([each]))):
+                missed = 0
+                if not (yield from self._races.compare(together, self.best)).is_better:
+                    return
+            elif (missed := missed + 1) == _MOST_MISSES:
+                break
+        # Each may add too little to show, or nothing without another.
+        if rest := [each for each in ranked if each[0] not in self.best.recipes]:
+            yield from self._try(self._titles(rest), self._with(rest))
 
 
 def presumed_recipes(raw: RawRows, bins: Bins, left_out: frozenset[int]) -> list[Recipe]:

@@ -47,3 +47,12 @@ def test_the_days_between_two_dates_are_found():
     model = MarginBoostClassifier(n_estimators=20).fit(frame[:1500], "label")
     assert model.derived_features_ == ["sent - paid"]
     assert model.score(frame[1500:], "label") > 0.97
+
+
+def test_parts_that_only_help_together_are_kept():
+    hours = np.random.default_rng(0).uniform(0, 24 * 7 * 500, 2000)
+    when = pd.Series(pd.Timestamp("2015") + pd.to_timedelta(hours, "h"))
+    y = (when.dt.hour < 12) ^ (when.dt.weekday < 3) ^ ((when.dt.weekday == 6) & (when.dt.hour < 6))
+    y ^= (when.dt.weekday == 6) & (when.dt.hour >= 18)  # so that neither part says anything alone
+    frame = pd.DataFrame({"when": when})
+    assert MarginBoostClassifier().fit(frame[:1500], y[:1500]).score(frame[1500:], y[1500:]) > 0.9
