@@ -19,6 +19,7 @@ from distmargin.trees.forest import Tree
 MOST_MARKS = 2**15
 
 _MOST_CROWDING = 8  # fresh bins that may fall into one merged bin
+_STRAY_SHARE = 0.01  # of new rows, whose marks may match by chance or as the odd repeat
 
 
 class Lineage(NamedTuple):
@@ -46,9 +47,11 @@ def may_be_known(lineage: Lineage, raw: RawRows) -> Array:
     """The rows that earlier trees may have seen, and cannot validate. Every rank must call this."""
     known, marks = lineage.earlier_marks, _marks(_keys(raw))
     is_known = is_among(marks, known) & (not raw.observations.is_discrete)
-    if len(known) == MOST_MARKS and raw.collective.count(int(is_known.sum())):
-        is_known |= marks > known[-1]
-    return is_known
+    if len(known) < MOST_MARKS:
+        return is_known
+    is_beyond = marks > known[-1]  # of which only the other rows can tell
+    n_known, n_checked = raw.collective.allreduce(np.array([is_known.sum(), (~is_beyond).sum()]))
+    return is_known | is_beyond if n_known > _STRAY_SHARE * n_checked else is_known
 
 
 def _keys(raw: RawRows) -> Array:

@@ -7,6 +7,7 @@ from samples import BOOSTERS, NO_TRIALS, numbers, on_ranks, shops
 from sklearn.metrics import log_loss
 
 from distmargin import MarginBoostClassifier, load
+from distmargin.boosting.fitting import continuing
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
 
@@ -94,3 +95,14 @@ def test_an_update_is_the_same_on_any_layout_and_after_any_pause(tmp_path):
     paused.set_params(callbacks=None, checkpoint=None)
     for model in (spread, resumed.fit(month(1), "label"), paused.fit(month(1), "label")):
         np.testing.assert_array_equal(model.predict_proba(month(1)), expected)
+
+
+@pytest.mark.parametrize(("n_shared", "is_overlap"), [(15, False), (1500, True)])
+def test_a_few_stray_repeats_do_not_make_all_rows_suspect(n_shared, is_overlap, monkeypatch):
+    monkeypatch.setattr(continuing, "MOST_MARKS", 1000)
+    X, y = numbers(6000)
+    model = MarginBoostClassifier(n_estimators=2, warm_start=True, **NO_TRIALS)
+    model.fit(X[:3000], y[:3000])
+    model.set_params(n_estimators=4, early_stopping=True, validation_fraction=0.2)
+    model.fit(X[3000 - n_shared :], y[3000 - n_shared :])
+    assert model.validation_["rows"] == pytest.approx(200 if is_overlap else 600, rel=0.25)
