@@ -12,7 +12,6 @@ from distmargin.boosting.features.family import Recipe
 from distmargin.boosting.tuning.columns import presumed_recipes
 from distmargin.boosting.tuning.plan import Plan
 from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct
-from distmargin.trees.binning.edges import Bins
 from distmargin.trees.binning.merging import merge_bins
 from distmargin.trees.forest import Tree
 
@@ -87,14 +86,17 @@ def extended(features: Features, plan: Plan, trees: Sequence[Tree], raw: RawRows
     numbers = np.flatnonzero(
         is_used & ~fresh.categorical & (np.diff(fresh.starts) > _MOST_CROWDING)
     )
-    recipes += [
-        Recipe("copy", (each,)) for each in numbers.tolist() if _is_crowded(bins, fresh, each)
-    ]
+    starts = np.cumsum([n_inputs, *(each.width for each in old)]).tolist()
+    latest = {each.recipe: start for each, start in zip(old, starts, strict=False)}
+    for feature in numbers.tolist():
+        copy = Recipe("copy", (feature,))
+        columns = feature, latest.get(copy, feature)
+        if all(_is_crowded(bins.of(each), fresh.of(feature)) for each in columns):
+            recipes.append(copy)
     new = raw.fit(list(dict.fromkeys(recipes)))
     return Features(DerivedColumns((*old, *new)), bins.then(*raw.derived_bins(new, plan.max_bins)))
 
 
-def _is_crowded(merged: Bins, fresh: Bins, feature: int) -> bool:
+def _is_crowded(merged: Array, fresh: Array) -> bool:
     """Whether the old trees' edges left too little room for those that the new rows need."""
-    places = merged.of(feature).searchsorted(fresh.of(feature))
-    return bool(np.bincount(places).max() > _MOST_CROWDING)
+    return bool(np.bincount(merged.searchsorted(fresh)).max() > _MOST_CROWDING)
