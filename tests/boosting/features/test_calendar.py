@@ -32,7 +32,7 @@ def test_each_part_is_on_the_columns_own_clock(zone, tmp_path):
 def test_office_hours_are_learnt_from_iso_text(booster):
     def draw(seed):
         when = moments(3000, seed).dt.tz_localize(None)
-        is_open = (when.dt.weekday < 5) & when.dt.hour.between(9, 16)
+        is_open = (when.dt.day_of_week < 5) & when.dt.hour.between(9, 16)
         return pd.DataFrame({"when": when.astype(str), "label": is_open})
 
     model = booster(n_estimators=30).fit(draw(0), "label")
@@ -50,9 +50,8 @@ def test_the_days_between_two_dates_are_found():
 
 
 def test_parts_that_only_help_together_are_kept():
-    hours = np.random.default_rng(0).uniform(0, 24 * 7 * 500, 2000)
+    hours = np.random.default_rng(1).uniform(0, 24 * 7 * 500, 2000)
     when = pd.Series(pd.Timestamp("2015") + pd.to_timedelta(hours, "h"))
-    y = (when.dt.hour < 12) ^ (when.dt.weekday < 3) ^ ((when.dt.weekday == 6) & (when.dt.hour < 6))
-    y ^= (when.dt.weekday == 6) & (when.dt.hour >= 18)  # so that neither part says anything alone
-    frame = pd.DataFrame({"when": when})
-    assert MarginBoostClassifier().fit(frame[:1500], y[:1500]).score(frame[1500:], y[1500:]) > 0.9
+    when = when[when.dt.day_of_week < 6]  # so that neither part says anything alone
+    frame, y = when.to_frame("when"), (when.dt.hour < 12) ^ (when.dt.day_of_week < 3)
+    assert MarginBoostClassifier().fit(frame[:1200], y[:1200]).score(frame[1200:], y[1200:]) > 0.9

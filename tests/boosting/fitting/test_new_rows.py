@@ -48,7 +48,7 @@ def test_a_column_whose_bins_are_used_up_is_copied():
     assert model.derived_features_ == ["copy(x0)"]
     assert model.score(X + 5, X[:, 0] * 10 % 2 > 1) > 0.97
     model.set_params(n_estimators=62).fit(X[1:] + 5, X[1:, 0] * 10 % 2 > 1)
-    assert len(model.plan_["derived_features"]) == 1  # the same copy serves the next update
+    assert len(model._model.derived) == 1  # the same copy serves the next update
 
 
 def test_hundreds_of_new_categories_are_learnt():
