@@ -40,6 +40,7 @@ _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than th
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _WHOLE_JOB = 2**19  # of the same, that other threads must take to repay the sharing of a root
 _WHOLE_BYTES = 2**27  # of a whole tree's histograms, at the worst
+_SHARING_COST = 4  # a histogram travels twice, and halving a node saves only half of its rows
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
 _SMALLEST_GAIN, _LARGEST_GAIN = 2.0**-126, 2.0**127  # of a normal float32
@@ -257,10 +258,10 @@ class Grower:
         """
         n_rows, bytes_per_row = self._nodes["n_rows"][level], self._cells_per_row + 4 * self._lanes
         # A node costs a histogram for each split, of which it gets its share, and at least one.
-        root_is_cheaper = self._max_splits * self._histogram_bytes >= self._n_rows * bytes_per_row
-        is_cheaper: Array = n_rows <= (
-            math.inf if root_is_cheaper else self._histogram_bytes / bytes_per_row
-        )
+        # Every rank pays for a whole histogram, but only for its own part of the rows.
+        rows_per_split = self._collective.size * self._histogram_bytes / bytes_per_row
+        root_is_cheaper = self._max_splits * rows_per_split >= self._n_rows
+        is_cheaper: Array = n_rows <= (math.inf if root_is_cheaper else rows_per_split)
         if not is_cheaper.any():
             return is_cheaper
         row_bytes = n_rows * bytes_per_row
@@ -272,8 +273,8 @@ class Grower:
             is_balanced |= busiest <= _EVEN_ENOUGH * fair
             is_balanced |= self._additions(busiest - fair) <= _SMALL_JOB
         # Halving all nodes of this size costs every rank a histogram for each. Once that is more
-        # than one node's rows, it is quicker to leave ranks idle, so more ranks add no traffic.
-        sent_bytes = self._histogram_bytes * (1 - 1 / self._collective.size)
+        # than it saves, it is quicker to leave ranks idle, so more ranks add no traffic.
+        sent_bytes = _SHARING_COST * self._histogram_bytes * (1 - 1 / self._collective.size)
         level_bytes = self._n_rows / n_rows * sent_bytes
         is_short = row_bytes <= np.minimum(level_bytes, _MAX_UNEVEN_BYTES)
         is_short |= self._additions(n_rows) <= _SMALL_JOB
