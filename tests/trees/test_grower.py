@@ -103,6 +103,14 @@ def test_a_lone_rank_grows_a_small_tree_whole(problem, threshold):
     assert_same_tree(ours, expected)
 
 
+def test_a_whole_tree_that_outgrows_its_room_costs_only_time(problem, monkeypatch):
+    make_stack = subtrees.make_stack
+    monkeypatch.setattr(subtrees, "_STACK_BYTES", 0)
+    monkeypatch.setattr(subtrees, "make_stack", lambda layout, lanes, *_: make_stack(layout, lanes))
+    X, statistics, expected = problem
+    assert_same_tree(grow(X, statistics, TreeParams(120, l2=50.0)), expected)
+
+
 @pytest.mark.usefixtures("nothing_is_small")
 def test_too_little_histogram_memory_costs_only_time(problem, monkeypatch):
     monkeypatch.setattr(shared, "_KEPT_BYTES", 0)

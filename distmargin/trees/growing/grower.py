@@ -75,7 +75,7 @@ class Grower:
         local = np.array([len(rows.dense), rows.dense.size + len(rows.slots), threads.count])
         n_rows, n_cells, self._all_threads = collective.allreduce(local).tolist()
         self._cells_per_row = self._all_cells_per_row = n_cells / n_rows + 1
-        self._all_entries = len(layout.slots)
+        self._widest = layout
         self._lanes = lanes
         is_small = self._additions(len(rows.dense)) <= _SMALL_JOB
         self._histogram_bytes = len(layout.slots) * 8 * lanes
@@ -83,7 +83,7 @@ class Grower:
         room = threads.count * _BYTES_PER_THREAD // (_HISTOGRAMS_PER_THREAD * self._histogram_bytes)
         n_threads = 1 if is_small else min(max(room, 1), threads.count)
         self._scratches = [make_scratch(layout, lanes) for _ in range(n_threads)]
-        self._stacks = [subtrees.make_stack(layout, lanes, i == 0) for i in range(n_threads)]
+        self._stacks = [subtrees.make_stack(layout, lanes) for _ in self._scratches]
         self._shared = SharedNodes(layout, rows, self._scratches, collective, threads)
         self._owned = OwnedRows(layout, rows, collective, threads)
         self._nodes = np.zeros(0, NODE)
@@ -92,7 +92,8 @@ class Grower:
         """Grow the next trees on a selection of the constructor's features."""
         self._layout, self._histogram_bytes = layout, len(layout.slots) * 8 * self._lanes
         # An estimate, on which all ranks agree without an exchange.
-        self._cells_per_row = 1 + self._all_cells_per_row * len(layout.slots) / self._all_entries
+        share = len(layout.slots) / len(self._widest.slots)
+        self._cells_per_row = 1 + self._all_cells_per_row * share
         for scratch in self._scratches:  # slots that no feature owned were never drained
             scratch.table[: len(layout.slot_features)].view(np.int64).fill(0)
         self._shared.use(layout, rows)
@@ -127,7 +128,7 @@ class Grower:
         self._reserve(1)
         self._nodes[0] = (key, 0, 0, NONE, NONE, 0, 0, NONE, 0, NONE, 0, 0, False, False)
         self._n_nodes = 1
-        if self._is_best_whole(len(row_indices), tree_params.max_leaves):
+        if self._reserve_whole(len(row_indices), tree_params.max_leaves):
             return self._grow_whole(statistics, row_indices, tree_params, unit, leaves)
         self._shared.start(statistics, row_indices, self._params)
         self._owned.start(statistics)
@@ -141,16 +142,20 @@ class Grower:
             self._shared.label(nodes, leaf_nodes[shared], shared, leaves)
         return structure
 
-    def _is_best_whole(self, n_rows: int, max_leaves: int) -> bool:
-        """Whether one thread has room for all the tree's histograms, and little use for help."""
-        # A row is in the smaller child about once in four levels, and fills a slot for each cell.
+    def _reserve_whole(self, n_rows: int, max_leaves: int) -> bool:
+        """Make room for one thread to grow the whole tree, unless that is too large or too slow."""
+        # A row fills a slot for each cell, and is in the smaller child about once in four levels.
         most_filled = n_rows * self._cells_per_row * (1 + math.log2(max_leaves) / 4)
-        n_entries = min(max_leaves * len(self._layout.slots), most_filled)
-        return (
-            self._collective.size == 1
-            and self._additions(n_rows) * (1 - 1 / len(self._scratches)) < _WHOLE_JOB
-            and n_entries * self._lanes * 8 <= _WHOLE_BYTES
-        )
+        n_entries = int(min(max_leaves * len(self._layout.slots), most_filled))
+        if (
+            self._collective.size > 1
+            or self._additions(n_rows) * (1 - 1 / len(self._scratches)) >= _WHOLE_JOB
+            or n_entries * self._lanes * 8 > _WHOLE_BYTES
+        ):
+            return False
+        if n_entries > len(self._stacks[0].histograms.slots):
+            self._stacks[0] = subtrees.make_stack(self._widest, self._lanes, n_entries)
+        return True
 
     def _grow_whole(
         self,
@@ -166,7 +171,7 @@ class Grower:
         data = TreeRows(shared.rows_for_splits(), statistics, shared.order, shared.spare)
 
         def explore(roots: NodeIndices, min_gain: float) -> None:
-            self._grow_subtrees(data, roots, min_gain, n_threads=1)
+            self._grow_subtrees(data, roots, min_gain, is_best_first=self._n_nodes == 1)
             self._nodes["histogram"][roots] = NONE
 
         structure, leaf_nodes = self._number(self._choose(tree_params, explore, 0.0), unit)
@@ -285,26 +290,25 @@ class Grower:
         mine = roots[nodes["owner"][roots] == self._collective.rank]
         mine = mine[np.argsort(-nodes["n_rows"][mine], kind="stable")]
         data = TreeRows(owned.rows, owned.statistics, owned.order, owned.spare)
-        self._grow_subtrees(data, mine, min_gain, max(1, min(len(self._scratches), len(mine))))
+        self._grow_subtrees(data, mine, min_gain)
         if self._collective.size > 1:
             self._merge(mine, first)
 
     def _grow_subtrees(
-        self, data: TreeRows, roots: NodeIndices, min_gain: float, n_threads: int
+        self, data: TreeRows, roots: NodeIndices, min_gain: float, is_best_first: bool = False
     ) -> None:
         # A least gain far too low may explore twice the splits that the tree can take, but no more.
-        is_whole = self._n_nodes == 1
-        allowance = (2 if is_whole else 4) * self._max_splits
+        allowance = (2 if is_best_first else 4) * self._max_splits
         self._reserve(allowance)
         nodes, counters = self._nodes[: self._n_nodes + allowance], np.array([0, self._n_nodes])
         work = subtrees.Subtrees(
-            nodes, roots, self._shared.histograms, counters, min_gain, is_whole
+            nodes, roots, self._shared.histograms, counters, min_gain, is_best_first
         )
         self._threads.run(
             lambda i: subtrees.grow_subtrees(
                 self._layout, self._params, data, work, self._scratches[i], self._stacks[i]
             ),
-            n_threads,
+            max(1, min(len(self._scratches), len(roots))),
         )
         self._n_nodes = min(int(counters[subtrees.NEXT_NODE]), len(nodes))
 

@@ -56,11 +56,12 @@ class Stack(NamedTuple):
     waiting: Array  # a heap
 
 
-def make_stack(layout: FeatureLayout, lanes: int, is_best_first: bool) -> Stack:
-    """Pages that no histogram reaches cost nothing."""
-    n_entries, most = len(layout.slots) + 1, _MAX_WAITING if is_best_first else _MAX_DEPTH
-    depth = min(max(_STACK_BYTES // (n_entries * lanes * 8), 2), most)
-    return Stack(make_histograms(depth * n_entries, lanes), np.empty(_MAX_WAITING + 1, np.uint64))
+def make_stack(layout: FeatureLayout, lanes: int, extra_entries: int = 0) -> Stack:
+    """With room to go depth first. Best first needs more."""
+    n_entries = len(layout.slots) + 1
+    depth = min(max(_STACK_BYTES // (n_entries * lanes * 8), 2), _MAX_DEPTH)
+    histograms = make_histograms(depth * n_entries + extra_entries, lanes)
+    return Stack(histograms, np.empty(_MAX_WAITING + 1, np.uint64))
 
 
 @kernel
