@@ -70,11 +70,9 @@ class Statistics(Derived):
             for a, b in itertools.combinations(crossed, 2)
             if sizes[a] * sizes[b] >= _FEWEST_CROSSED
         ]
-        return [
-            [(Recipe("statistics", each),) for each in large],
-            [(Recipe("statistics", each),) for each in small + crosses]
-            + [(Recipe("count", each),) for each in large],
-        ]
+        others = [Recipe("statistics", each) for each in small + crosses]
+        others += [Recipe("count", each) for each in large]
+        return [[(Recipe("statistics", each),) for each in large], [(each,) for each in others]]
 
     @staticmethod
     def presume(evidence: Evidence) -> list[Recipe]:
