@@ -17,6 +17,7 @@ import dask
 import numpy as np
 from distributed import Client, LocalCluster
 
+from distmargin.engines.state import Decision
 from distmargin.engines.supervisor import _Fit
 
 LOOPBACK = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
@@ -75,7 +76,8 @@ def trap(folder, rank, exchange, after_rounds=0, number=signal.SIGKILL):
         if collective.rank == rank:
             collective.begin_exchange = strike
         for event in program(data, collective, threads):
-            state.absorb(event)  # a copy of the driver's, which tells the rounds from other events
+            if not isinstance(event, Decision):  # which only callbacks get
+                state.absorb(event)  # a copy of the driver's, which tells rounds from other events
             yield event
 
     def run(fit):

@@ -103,11 +103,11 @@ def change_header(content, draw):
 
 def change_array(content, draw):
     array = np.load(io.BytesIO(content))
-    if draw.random() < 0.5:
+    if draw.random() < 0.5 or not array.size:
         name = draw.choice(list(ARRAY_CHANGES))
         array = ARRAY_CHANGES[name](array)
     else:
-        cell = draw.choice([0, -1, draw.randrange(max(array.size, 1))])
+        cell = draw.choice([0, -1, draw.randrange(array.size)])
         array.flat[cell] = draw.choice(ODD_CELLS[array.dtype.kind](array.dtype))
         name = f"cell {cell} = {array.flat[cell]}"
     np.save(stream := io.BytesIO(), array)

@@ -16,7 +16,7 @@ from fsspec.implementations.local import LocalFileOpener
 from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from samples import BOOSTERS, mixed_frame, numbers, on_ranks
+from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers, on_ranks
 from scipy import sparse
 from sklearn.base import clone
 
@@ -92,6 +92,7 @@ def test_losses_at_any_events_change_nothing(booster, lifetimes, is_warm):
 
 def test_early_stopping_goes_back_past_the_round_of_a_loss(monkeypatch):
     model = small(n_estimators=99, learning_rate=0.5, early_stopping=True, n_iter_no_change=4)
+    model.set_params(**NO_TRIALS)  # so that all events but one are rounds
     expected = clone(model).fit(X, Y)
     assert len(expected.history_) == expected.n_estimators_ + 4
     lose(monkeypatch, [expected.n_estimators_ + 3])
@@ -108,15 +109,15 @@ def test_a_perfect_round_is_still_the_last_after_a_loss(monkeypatch):
 def test_only_losses_in_a_row_are_limited_and_other_errors_are_not_retried(monkeypatch):
     with dask.config.set({"distmargin.retries": 2}):
         engine = lose(monkeypatch, [2] * 6)
-        assert small().fit(X, Y).n_estimators_ == 8
+        assert small(**NO_TRIALS).fit(X, Y).n_estimators_ == 8
         assert engine.attempts == 7
         engine = lose(monkeypatch, [1] * 6)
         with pytest.raises(WorkerLostError, match=r"3 losses .*distmargin\.retries"):
-            small().fit(X, Y)
+            small(**NO_TRIALS).fit(X, Y)
         assert engine.attempts == 3
         engine = lose(monkeypatch, [], X, Y * 0)
         with pytest.raises(ValueError, match="one class"):
-            small().fit(X, Y)
+            small(**NO_TRIALS).fit(X, Y)
         assert engine.attempts == 1
 
 
@@ -124,7 +125,7 @@ def test_data_that_changes_between_attempts_is_noticed(monkeypatch):
     labels = Y.copy()
     lose(monkeypatch, [4], X, labels)
     with pytest.raises(ValueError, match="data changed"):
-        small(callbacks=[lambda _: labels.put(0, (Y[0] + 1) % 3)]).fit(X, Y)
+        small(callbacks=[lambda _: labels.put(0, (Y[0] + 1) % 3)], **NO_TRIALS).fit(X, Y)
 
 
 @pytest.mark.parametrize("booster", BOOSTERS)

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from faults import assert_same_fit, forked_cluster, tidy_client, trap
-from samples import BOOSTERS, mixed_frame, numbers, shops, slanted
+from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers, shops, slanted
 from scipy import sparse
 
 from distmargin import MarginBoostClassifier
@@ -54,7 +54,8 @@ def anywhere(request):
 
 
 def booster(kind=MarginBoostClassifier, **params):
-    return kind(**{"n_estimators": 4, "random_state": 0, "verbose": False, **params})
+    plain = NO_TRIALS if kind is MarginBoostClassifier else {}
+    return kind(**{**plain, "n_estimators": 4, "random_state": 0, "verbose": False, **params})
 
 
 def lazy(values, n_parts=5):
@@ -107,9 +108,10 @@ def test_every_booster_on_a_mixed_frame(kind):
 @pytest.mark.parametrize("frame", [slanted(3000), shops(3000, 400)], ids=["pairs", "statistics"])
 def test_added_columns_and_an_eval_set(frame):
     training, held_out = frame[:2500], frame[2500:]
-    model = booster().fit(lazy(training), "label", eval_set=(lazy(held_out, 2), "label"))
-    assert len(model._fitted_state().setup.features.added)
-    assert_same_fit(model, booster().fit(training, "label", eval_set=(held_out, "label")))
+    make = functools.partial(booster, derived_features="auto")
+    model = make().fit(lazy(training), "label", eval_set=(lazy(held_out, 2), "label"))
+    assert model.derived_features_
+    assert_same_fit(model, make().fit(training, "label", eval_set=(held_out, "label")))
 
 
 @pytest.mark.usefixtures("anywhere")
@@ -143,11 +145,11 @@ def test_a_source_of_chance_is_read_once_and_keeps_its_labels(kinds, tmp_path):
 
 
 def test_a_warning_about_the_rows_comes_once():
-    frame = pd.DataFrame({"x": X[:, 0], "number": np.arange(1200.0), "label": Y})
+    frame = pd.DataFrame({"x": X[:, 0], "size": np.array([*"SML"])[Y], "label": Y})
     with warnings.catch_warnings(record=True) as found:
         warnings.simplefilter("always")
-        booster().fit(lazy(frame), "label")
-    assert sum("'number' rises from row to row" in str(each.message) for each in found) == 1
+        booster().fit(lazy(frame), "label", eval_set=(lazy(frame.assign(size="XL")), "label"))
+    assert sum("'size' holds mostly" in str(each.message) for each in found) == 1
 
 
 def test_a_checkpoint_passes_between_held_and_spilled_rows(tmp_path):
@@ -218,7 +220,7 @@ def test_a_set_up_without_a_round_is_not_kept_for_the_next_attempt():
         return state
 
     def new():
-        return BoostingState(MarginBoostClassifier._algorithm, booster()._params())
+        return BoostingState(MarginBoostClassifier._algorithm, booster(max_leaf_nodes=8)._params())
 
     found, expected = run(run(new(), X, 1), 3 * X, 2), run(new(), 3 * X, 2)
     assert found.metrics == expected.metrics

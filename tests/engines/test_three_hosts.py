@@ -18,7 +18,7 @@ from distributed import Client
 from distributed.security import Security
 from faults import assert_same_fit
 from hosts import background, inside, ip, routed_hosts
-from samples import numbers
+from samples import NO_TRIALS, numbers
 
 from distmargin import MarginBoostClassifier
 
@@ -65,7 +65,7 @@ def slow_down():
 
 def drive():
     X, y = numbers(6000)
-    settings = {"n_estimators": 12, "max_leaf_nodes": 200, "derived_features": False}
+    settings = {"n_estimators": 12, "max_leaf_nodes": 200, **NO_TRIALS}
     expected = MarginBoostClassifier(**settings, verbose=False).fit(X, y)
     dask.config.set({"distmargin.timeouts.frozen": 8})
 

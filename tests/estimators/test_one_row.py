@@ -38,9 +38,9 @@ def test_categories_and_missing_values(booster):
 @pytest.mark.kernels
 def test_added_columns():
     frame = slanted(2500).assign(shop=shops(2500, 400)["shop"].astype("category"))
-    model = MarginBoostClassifier(n_estimators=8).fit(frame, "label")
-    assert model.derived_features_
-    assert model._model.added.statistics
+    recipes = [("difference", "top", "bottom"), ("statistics", "shop")]
+    model = MarginBoostClassifier(n_estimators=8, derived_features=recipes).fit(frame, "label")
+    assert {"top - bottom", "statistics(shop) 1"} <= set(model.trees_frame()["feature"])
     frame.loc[1, ["top", "bottom"]], frame.loc[2, "shop"] = np.inf, None
     assert_rows_equal_the_batch(model, frame[:20])
 

@@ -114,7 +114,7 @@ def test_a_derived_columns_part_goes_in_halves_to_its_sources():
 def test_a_large_category_gets_its_statistics_part():
     frame = shops(4000, 400)
     model = MarginBoostClassifier(n_estimators=5).fit(frame, "label")
-    assert "shop (statistic 1)" in set(model.trees_frame()["feature"])
+    assert "statistics(shop) 1" in set(model.trees_frame()["feature"])
     parts = model.predict_contributions(frame[:50])
     np.testing.assert_allclose(parts.sum(axis=1), model.decision_function(frame[:50]), atol=1e-11)
     assert np.abs(parts[:, 0]).mean() > 5 * np.abs(parts[:, 1]).mean()
