@@ -134,7 +134,8 @@ def test_a_large_model_reaches_the_ranks_of_another_attempt(client):
     def fit(*data):
         model = booster(n_estimators=8, max_leaf_nodes=400, early_stopping=False, warm_start=True)
         model.set_params(min_leaf_weight=0, l2_regularization=0).fit(X, Y)
-        assert len(pickle.dumps(model._fitted_state().program())) > _INLINE_PROGRAM_BYTES
+        state = model._fitted_state(model._params(), Part(X, Y))
+        assert len(pickle.dumps(state.program())) > _INLINE_PROGRAM_BYTES
         return model.set_params(n_estimators=9).fit(*data)
 
     assert_same_fit(fit(*lazy()), fit(X, Y))
