@@ -15,14 +15,12 @@ from types import ModuleType
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 
 import distmargin
+from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
 from distmargin.svm.solvers import newton_system
-from distmargin.svm.words.model import WordModel
-from distmargin.text.terms import terms
 from distmargin.warmup import samples
 from distmargin.warmup.building import Exercise
 from distmargin.warmup.samples import FEW_ROWS, MANY_ROWS
@@ -57,6 +55,8 @@ def all_exercises() -> Iterator[Exercise]:
         yield from (partial(_boost, name, trees) for name in _BOOSTERS)
         yield from (partial(_solve, name, machines) for name in _MACHINES if machines)
         yield partial(_boost_in_other_ways, trees)
+        yield partial(_boost_a_business_table, trees)
+        yield partial(_boost_other_targets, trees - 1)
         if has_xgboost():
             yield partial(_boost_with_xgboost, trees)
     yield from (partial(_vary_the_input, name) for name in (*_BOOSTERS[:2], *_MACHINES))
@@ -114,6 +114,37 @@ def _boost_in_other_ways(n_classes: int) -> None:
             _fit(name, X, y, **_SHORT, monotonic_cst=[sign] * X.shape[1])
 
 
+def _boost_a_business_table(n_classes: int) -> None:
+    name, (X, y) = "MarginBoostClassifier", samples.business(n_classes)
+    context = {"groups": X["shop"].to_numpy(), "times": X["when"].to_numpy()}
+    _predict(_fit(name, X, y, context), X)
+    # A trial may leave out any family, so this fit is given them all.
+    model = _fit(name, X, y, **_SHORT, derived_features=samples.BUSINESS_RECIPES)
+    _predict(model, X)
+    if n_classes == _TREE_CLASSES[0]:
+        later = X.assign(x1=X["x1"] + 9, shop=X["shop"] + " annex")
+        model.set_params(warm_start=True, n_estimators=3).fit(later, y)
+        _carry_on(name, X, y, **_SHORT, derived_features=samples.BUSINESS_RECIPES)
+        for argument, values in context.items():
+            _fit(name, samples.on_ranks(X, y, **{argument: values}), "label")
+        _fit(name, X[["few", "flag0"]], y, {"sample_weight": 1 + y})  # a discrete table
+
+
+def _boost_other_targets(n_outputs: int) -> None:
+    X, labels = samples.numbers(n_outputs + 1)
+    marks = (labels[:, None] == np.arange(n_outputs)).astype(np.int64)
+    amounts = marks + np.abs(X[:, :1])
+    if n_outputs == 1:
+        amounts = amounts[:, 0]
+    else:
+        for name in "MarginBoostClassifier", "AdaBoostMHClassifier":
+            _predict(_fit(name, X, marks, {"eval_set": (X, marks)}, **_SHORT), X)
+    _predict(_fit("BoostedRegressor", X, amounts), X)
+    for loss in REGRESSION_LOSSES:
+        settings = {**_SHORT, "loss": loss, "subsample": 0.5}
+        _fit("BoostedRegressor", samples.on_ranks(X, amounts), "label", **settings)
+
+
 def _boost_with_xgboost(n_classes: int) -> None:
     from distmargin.xgboost import XGBMarginClassifier
 
@@ -165,10 +196,8 @@ def _carry_on(name: str, X: Any, y: Any, **settings: Any) -> None:
 
 
 def _read_text() -> None:
-    X, y = samples.messages(3)
-    _predict(_fit("LinearMultiSVC", X, y, max_iter=1), X)
-    model = WordModel.fit(terms(pa.array(X["text"].tolist())), y, np.ones(len(y)), 3)
-    model.row_margins("a text")
+    X, y = samples.business(3)
+    _predict(_fit("LinearMultiSVC", X[["text"]], y, max_iter=1), X)
 
 
 def _vary_the_input(name: str) -> None:

@@ -13,6 +13,14 @@ from distmargin.data.part import Part, RankData
 from distmargin.engines.choice import InProcessRanks
 
 FEW_ROWS, MANY_ROWS = 240, 24_000  # on either side of every rule that goes by the size
+BUSINESS_RECIPES = [
+    ("word scores", "text"),
+    ("words", "shop"),
+    ("weekday", "when"),
+    ("statistics", "shop", "many"),
+    ("count", "text"),
+    ("sum", "x0", "x1"),
+]
 
 
 def numbers(n_classes: int, n_rows: int = FEW_ROWS, width: int = 6) -> tuple[Array, Array]:
@@ -44,11 +52,13 @@ def words(n_classes: int, n_rows: int = FEW_ROWS, width: int = 5000) -> tuple[An
     return sparse.csr_array((random.random(used.size), cells), (n_rows, width)), labels
 
 
-def messages(n_classes: int, n_rows: int = FEW_ROWS) -> tuple[Any, Array]:
-    """A frame with a column of free text."""
-    labels = np.arange(n_rows) % n_classes
-    texts = [f"topic{label}, message {row}" for row, label in enumerate(labels.tolist())]
-    return pd.DataFrame({"text": texts}), labels
+def business(n_classes: int, n_rows: int = 2 * FEW_ROWS) -> tuple[Any, Array]:
+    """`mixed`, with free text, a timestamp, an id and a category of strings."""
+    (frame, labels), rows = mixed(n_classes, n_rows), np.arange(n_rows)
+    topics = np.where(rows % 5, labels, 0).tolist()
+    frame["text"] = [f"Topic{topic}, número {row}" for row, topic in enumerate(topics)]
+    frame["when"] = pd.date_range("2024-01-01", periods=n_rows, freq="7h")
+    return frame.assign(id=rows, shop=[f"shop{row % 37}" for row in rows]), labels
 
 
 def forms(X: Array) -> Iterator[Any]:
@@ -60,8 +70,11 @@ def forms(X: Array) -> Iterator[Any]:
     yield sparse.csr_array((narrow.data, *indices), X.shape)
 
 
-def on_ranks(X: Any, labels: Array, n_ranks: int = 2) -> InProcessRanks:
-    """Stands for X and y, with two partitions on each rank."""
+def on_ranks(X: Any, labels: Array, n_ranks: int = 2, **context: Array) -> InProcessRanks:
+    """Stands for X, y and any groups or times, with two partitions on each rank."""
     bounds = np.linspace(0, len(labels), 2 * n_ranks + 1, dtype=int)
-    parts = [Part(X[a:b], labels[a:b]) for a, b in itertools.pairwise(bounds)]
+    parts = [
+        Part(X[a:b], labels[a:b], **{role: values[a:b] for role, values in context.items()})
+        for a, b in itertools.pairwise(bounds)
+    ]
     return InProcessRanks([RankData(parts[rank::n_ranks]) for rank in range(n_ranks)])

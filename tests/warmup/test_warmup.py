@@ -79,12 +79,16 @@ with Client(n_workers=2, threads_per_worker=2, **loopback):
         X = (random.normal(size=(n_rows, 3)) + y[:, None]).astype(np.float32)
         frame = pd.DataFrame(X).add_prefix("x").assign(text=(y % 3).astype(str), y=y)
         X.flags.writeable = False
-        for name in distmargin.__all__[:8]:
+        for name in distmargin.__all__[:-2]:
             model = getattr(distmargin, name)(verbose=False)
             short = {"n_estimators": 2, "max_iter": 2, "n_components": 30}
             model.set_params(**{k: v for k, v in short.items() if k in model.get_params()})
             model.fit(X, y).predict(X[:1])
             model.fit(dd.from_pandas(frame, 3), "y").score(frame, "y")
+        frame["note"] = [f"kind {each} of row {row}" for row, each in enumerate(y)]
+        frame["when"] = pd.date_range("2024", periods=n_rows, freq="5h", tz="Asia/Tokyo")
+        model = distmargin.MarginBoostClassifier(verbose=False, callbacks=[lambda p: p.round > 1])
+        model.fit(dd.from_pandas(frame, 3), "y", times="when").predict(frame.iloc[0].to_dict())
         wide = np.tile(X[:900], 100) + random.normal(size=300)
         distmargin.MarginBoostClassifier(n_estimators=2, verbose=False).fit(wide, y[:900])
 """
