@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.boosting import automatic
 from distmargin.boosting.dataset import RawRows
 from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.features.family import Recipe
@@ -51,6 +52,24 @@ def may_be_known(lineage: Lineage, raw: RawRows) -> Array:
     is_beyond = marks > known[-1]  # of which only the other rows can tell
     n_known, n_checked = raw.collective.allreduce(np.array([is_known.sum(), (~is_beyond).sum()]))
     return is_known | is_beyond if n_known > _STRAY_SHARE * n_checked else is_known
+
+
+def unfit_to_validate(is_known: Array, raw: RawRows) -> Array:
+    """The known rows, or all if too few are left to judge by. Every rank must call this."""
+    n_new = raw.collective.count(int(np.count_nonzero(~is_known)))
+    if n_new >= automatic.FEWEST_ROWS or n_new == raw.observations.shard.total_rows:
+        return is_known
+    params = raw.params
+    if (
+        params.n_estimators == "auto"
+        and params.early_stopping is not False
+        and not raw.has_eval_set
+    ):
+        raise ValueError(
+            f"The model has already seen all but {n_new} of these rows, so they cannot show how "
+            "many more rounds would help. Pass a number as n_estimators, an eval_set or more new rows."
+        )
+    return np.ones_like(is_known)
 
 
 def _keys(raw: RawRows) -> Array:

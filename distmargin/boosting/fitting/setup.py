@@ -72,7 +72,7 @@ def set_up(start: Start, data: RankData, collective: Collective, threads: Thread
     rounds = setup.adopted(start.rounds, earlier)
     if len(lineage.earlier_marks):
         raw.is_known = continuing.may_be_known(lineage, raw)
-        raw.folds.keep_in_training(raw.is_known)
+        raw.folds.keep_in_training(continuing.unfit_to_validate(raw.is_known, raw))
     elif lineage.n_rounds:  # a file from before model format 4 does not say which rows it saw
         raw.is_known = np.ones(len(raw.observations.weights), np.bool_)
 

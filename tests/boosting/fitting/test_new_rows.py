@@ -86,6 +86,14 @@ def test_new_rows_that_can_get_no_round_are_refused():
     np.testing.assert_array_equal(model.predict_proba(numbers()[0]), before)
 
 
+def test_rounds_are_not_chosen_on_rows_that_are_nearly_all_known():
+    X, y = numbers(600)
+    model = MarginBoostClassifier(warm_start=True).fit(X[:590], y[:590])
+    with pytest.raises(ValueError, match="all but 10 of these rows"):
+        model.fit(X, y)
+    assert model.set_params(n_estimators=model.n_estimators_ + 2).fit(X, y).validation_ is None
+
+
 def test_an_update_is_the_same_on_any_layout_and_after_any_pause(tmp_path):
     first = MarginBoostClassifier(n_estimators=5, warm_start=True).fit(month(0), "label")
     first.set_params(n_estimators=12).save(tmp_path / "first.dmm")
