@@ -20,7 +20,7 @@ from timing import Stopwatch, header, row
 
 _CAP, _CAREFUL_CAP = 20, 100  # seconds
 _SIDE_BY_SIDE = 2
-_CAREFUL = {
+CAREFUL = {
     **{"learning_rate": 0.05, "num_leaves": 50, "subsample": 0.75, "subsample_freq": 1},
     **{"feature_fraction_bynode": 0.5, "max_delta_step": 2},
 }
@@ -65,7 +65,7 @@ def _lightgbm(X: Any, y: Any, clock: Clock, is_careful: bool = False) -> Predict
         held = sets.drawn(len(y), 0.1, seed=0)
         rows = lightgbm.Dataset(X[~held], y[~held])
         booster = lightgbm.train(
-            {**parameters, **_CAREFUL},
+            {**parameters, **CAREFUL},
             rows,
             1000,
             [rows.create_valid(X[held], y[held])],

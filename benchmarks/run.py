@@ -17,13 +17,14 @@ from fresh import fresh
 from one_row import one_row, one_ticket
 from races import adaboost, covertype, letter, lowest
 from scaling import scaling, wide_svms, xgboost_workers
+from targets import targets
 from text_growth import text_growth
 from timing import Stopwatch
 
 PARTS = {
     part.__name__: part
     for part in (
-        *(arena, defaults, business, text_growth, many_classes, categories),
+        *(arena, defaults, business, targets, text_growth, many_classes, categories),
         *(covertype, workers, lowest, letter, adaboost, fresh),
         *(scaling, wide_svms, xgboost_workers),
         *(contributions, one_row, one_ticket, constraints, prediction_sets, costs),
