@@ -71,3 +71,4 @@ class RoundParams:
     subsample: float
     random_state: int
     directions: Directions
+    correction: float = 0.0  # see `Objective.correction`

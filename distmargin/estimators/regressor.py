@@ -37,14 +37,16 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
     power : float
         Of the Tweedie loss: from 1, which is Poisson's, to 2, which is the gamma's.
     quantile : float
-        The one that the quantile loss predicts, between 0 and 1.
+        The one that the quantile loss predicts, between 0 and 1. With automatic rounds, training
+        aims as much further out as held-out rows need, and `plan_` says how far.
     monotonic_cst : list, dict or None
         With one output, makes it only rise (1) or only fall (-1) as a numeric column grows. Give a
         dict by name, or a list with 1, -1 or 0 for each column.
     eval_metric : str or callable
         What early stopping follows. `history_` and `validation_` have "mae" and, by the loss,
-        "rmse", "deviance", "pinball_loss" or "loss". With several outputs they are means over the
-        standardised ones. Your own is `f(y, predictions)`, and returns a loss for each row.
+        "rmse", "deviance" or "loss"; a quantile has its "coverage" and "pinball_loss". With several
+        outputs they are means over the standardised ones.
+        Your own is `f(y, predictions)`, and returns a loss for each row.
     """
 
     loss: str | RegressionLoss = "squared_error"

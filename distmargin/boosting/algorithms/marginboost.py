@@ -54,6 +54,7 @@ class MarginBoost(Booster):
     smallest_weight = 2.0**-GRADIENT_BITS
 
     def __init__(self, rows: RowSet, objective: Objective, params: RoundParams) -> None:
+        objective = objective.corrected(params.correction)
         self.m, self.rate = objective.n_scores, float(params.learning_rate)
         self._objective, lanes = objective, self.lanes_for(self.m)
         if self.m == 2 and not objective.is_centred:  # so neither gradient mirrors the other

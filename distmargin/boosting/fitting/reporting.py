@@ -29,6 +29,7 @@ def chosen_parameters(setup: Setup, model: BoostedModel) -> dict[str, Any]:
         "ignored_features": [column(each) for each in sorted(plan.ignored - setup.schema.texts)],
         "score_scale": model.scale if plan.is_calibrated else "auto",
         "early_stopping": False,
+        **model.objective.corrected(plan.correction).parameters(),
     }
 
 

@@ -79,7 +79,9 @@ class Numbers(SeparateOutputs):
         derivatives.advance(np.empty((0, m)), np.zeros((1, m)))
         ((pulls, curvatures),), unit, curvature_unit = derivatives.sum_by_leaf(1)
         steps = pulls * unit / (np.maximum(curvatures, 1) * curvature_unit)
-        return np.asarray(np.rint(steps.clip(-1, 1) * 2**22) / 2**22)
+        return np.asarray(
+            np.rint(steps.clip(-self.largest_step, self.largest_step) * 2**22) / 2**22
+        )
 
     def measure(self, sums: Scores, rows: RowSet, scale: float, terms: Array) -> None:
         """There is no scale, which would bias the predictions."""

@@ -55,6 +55,23 @@ class Objective(ABC):
     perfect_loss: ClassVar[float] = 1e-7  # its scores resolve no less
     n_scores: int  # of each row
 
+    @property
+    def least_rows(self) -> float:
+        """What `min_leaf_weight="auto"` comes to, in mean weights."""
+        return 0.01
+
+    def correction(self, error: float, n_rows: int) -> float:
+        """How far training should lean against a bias that the mean held-out `ERROR` shows."""
+        return 0.0
+
+    def corrected(self, correction: float) -> "Objective":
+        """What to train on."""
+        return self
+
+    def parameters(self) -> dict[str, float]:
+        """Those of the estimator that a correction changes."""
+        return {}
+
     def fit_coding(self, targets: Targets) -> Coding:
         """What the schema must keep of a new model's rows. Every rank must call this."""
         return ()

@@ -2,11 +2,16 @@
 
 It has no curvature. Trees are grown on its slopes, and each leaf steps towards the quantile of its
 own residuals, which is read from a histogram of their sizes.
+
+Training rows lie closer to the fit than new ones, so an outer quantile covers too few of those. The
+tuner measures by how much, and training then aims that much further out, in log-odds.
 """
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit, logit
 
 from distmargin._types import Array
 from distmargin.boosting.objectives.numbers import Numbers, as_coding
@@ -24,20 +29,46 @@ from distmargin.trees.arrays import LeafIndices, Scores, Weights
 _DROPPED_BITS, _FIRST_BUCKET, _BUCKETS = 21, (127 - 20) * 4, 40 * 4
 _ENDS = (np.arange(_BUCKETS, dtype=np.uint32) + _FIRST_BUCKET + 1) << _DROPPED_BITS
 _EDGES = np.concatenate([-_ENDS.view(np.float32)[::-1], [0.0], _ENDS.view(np.float32)])
+_ROWS_BEYOND = 5  # the quantile, that a leaf needs to place it
+_LARGEST_CORRECTION = 1.0
 
 
 @dataclass(frozen=True)
 class Quantile(Numbers):
     quantile: float
 
-    metric_names = "mae", "pinball_loss"
+    metric_names = "coverage", "pinball_loss"
     perfect_loss = 1e-12
 
+    @property
+    def least_rows(self) -> float:
+        return _ROWS_BEYOND / min(self.quantile, 1 - self.quantile)
+
+    def correction(self, error: float, n_rows: int) -> float:
+        q = self.quantile
+        if abs(error - q) < math.sqrt(q * (1 - q) / n_rows):
+            return 0.0
+        return round(
+            float(np.clip(logit(q) - logit(error), -_LARGEST_CORRECTION, _LARGEST_CORRECTION)), 2
+        )
+
+    def corrected(self, correction: float) -> "Quantile":
+        if not correction:
+            return self
+        return replace(self, quantile=float(expit(logit(self.quantile) + correction)))
+
+    def parameters(self) -> dict[str, float]:
+        return {"quantile": self.quantile}
+
+    def errors(self, targets: Array, sums: Scores) -> Array:
+        """Whether each target is at or below its prediction."""
+        return np.asarray(self.residuals(targets, sums) <= 0)
+
     def fit_coding(self, targets: Targets) -> Coding:
-        """The unit is a median, since an outlier has no say in a quantile."""
+        """By medians, since an outlier has no say in a quantile."""
         values = targets.less_init_score()
         sample = targets.sample(values)
-        centres = np.quantile(sample, self.quantile, axis=0, method="inverted_cdf")
+        centres = np.quantile(sample, 0.5, axis=0, method="inverted_cdf")
         units = [np.median(each[each > 0]) if each.any() else 0 for each in abs(sample - centres).T]
         return as_coding(centres, np.where(units, units, targets.mean(abs(values - centres))))
 
@@ -55,7 +86,7 @@ class Quantile(Numbers):
         return _QuantileDerivatives(self, rows, leaves, lanes, share)
 
     def reported(self, error: float, loss: float) -> tuple[float, float]:
-        return error * self.unit, loss * self.unit
+        return error, loss * self.unit
 
 
 class _QuantileDerivatives(ArrayDerivatives):

@@ -15,8 +15,6 @@ from distmargin.engines.state import Decision
 from distmargin.model_file import ModelFile, require
 from distmargin.trees.binning.edges import MAX_BINS
 
-_LEAST_LEAF_WEIGHT = 0.01  # in mean weights
-
 
 class Curve(NamedTuple):
     """What the trial of the rounds measured."""
@@ -62,6 +60,7 @@ class Plan:
     split: Split | None = None  # of the rows on which the fit or that trial was measured
     n_held_out: int = 0
     decisions: tuple[Decision, ...] = field(default=())
+    correction: float = 0.0  # see `Objective.correction`
 
     def round_params(self, raw: RawRows, size: automatic.DataSize | None = None) -> RoundParams:
         """For all the rows, or for a sample of the given `size`."""
@@ -71,12 +70,15 @@ class Plan:
             penalties = raw.algorithm.automatic_l2(size.n_rows, self.is_calibrated)
             l2, least_l2 = (each * size.mean_weight for each in penalties)
         least_weight = params.min_leaf_weight
+        if least_weight == "auto":  # which must leave few rows some room to split
+            least_rows = raw.objective.corrected(self.correction).least_rows
+            least_weight = min(least_rows, size.n_rows / 8) * size.mean_weight
         per_tree, per_node = automatic.feature_shares(params, size)
         return RoundParams(
             self.learning_rate,
             self.max_leaves,
             params.max_depth,
-            _LEAST_LEAF_WEIGHT * size.mean_weight if least_weight == "auto" else least_weight,
+            least_weight,
             l2,
             least_l2,
             self.category_penalty,
@@ -85,6 +87,7 @@ class Plan:
             self.subsample,
             params.random_state,
             raw.directions,
+            self.correction,
         )
 
     def export(self) -> tuple[dict[str, Any], dict[str, Array]]:
@@ -121,6 +124,7 @@ class Plan:
             saved["split"],
             int(saved["n_held_out"]),
             tuple(map(Decision.from_json, saved["decisions"])),
+            float(saved["correction"]),
         )
         return plan.checked(n_inputs)
 
@@ -128,6 +132,7 @@ class Plan:
         require(2 <= self.max_leaves <= MAX_LEAVES, "the tree size is impossible")
         require(0 < self.learning_rate < np.inf, "its learning rate is impossible")
         is_sound = 2 <= self.max_bins <= MAX_BINS and 0 <= self.category_penalty < np.inf
+        is_sound &= abs(self.correction) <= 1
         is_sound &= 0 < self.subsample <= 1 and all(0 <= each < n_inputs for each in self.ignored)
         require(is_sound and self.split in (None, *get_args(Split)), "its plan is impossible")
         if self.curve:

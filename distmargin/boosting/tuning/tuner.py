@@ -25,6 +25,8 @@ from distmargin.boosting.tuning.trial import Log, Tuning
 from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.data.agreement import positions_of
 
+_CORRECTION_COST = 0.02  # the share of the loss that an unbiased fit may add
+
 
 def with_parameters(plan: Plan | None, raw: RawRows) -> Plan:
     """An earlier plan, or the one from which trials start, with all that the user has fixed."""
@@ -103,4 +105,23 @@ def choose_rounds(
             is_enough = n_rounds * plan.curve.pace <= len(plan.curve.figures)
         if is_enough:
             return plan
-    return (yield from try_rounds(raw, plan, dataset, inherited, log))
+    tried = yield from try_rounds(raw, plan, dataset, inherited, log)
+    if plan.correction or not (tried.curve and tried.n_rounds) or log.is_closed:
+        return tried
+    error, loss = tried.curve.metrics(tried.n_rounds)
+    if not (correction := raw.objective.correction(error, tried.n_held_out)):
+        return tried
+    other = yield from try_rounds(
+        raw, replace(plan, correction=correction), dataset, inherited, log
+    )
+    assert other.curve
+    assert other.n_rounds
+    new_error, new_loss = other.curve.metrics(other.n_rounds)
+    is_kept = new_loss < loss * (1 + _CORRECTION_COST)
+    chosen = raw.objective.corrected(correction).parameters()
+    reason = (
+        f"held-out {raw.objective.metric_names[0]} {error:.3g} to {new_error:.3g}, and loss "
+        f"{loss:.4g} to {new_loss:.4g}"
+    )
+    yield from log.decide(", ".join(f"{k}={v:.3g}" for k, v in chosen.items()), is_kept, reason)
+    return other if is_kept else tried
