@@ -105,7 +105,8 @@ def test_the_history_has_the_loss_in_the_targets_own_units(case):
     _, train_loss, error, loss, _ = model.history_.iloc[-1]
     y, predicted, weights = case.y[300:], model.predict(X[300:]), WEIGHTS[300:]
     assert loss == pytest.approx(case.loss(y, predicted, sample_weight=weights))
-    assert error == pytest.approx(metrics.mean_absolute_error(y, predicted, sample_weight=weights))
+    errors = y <= predicted if model.loss == "quantile" else np.abs(y - predicted)
+    assert error == pytest.approx(np.average(errors, weights=weights))
     assert train_loss == pytest.approx(
         case.loss(case.y[:300], model.predict(X[:300]), sample_weight=None)
     )

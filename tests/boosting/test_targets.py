@@ -5,7 +5,6 @@ import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
-from samples import tickets
 from sklearn.base import clone
 from sklearn.metrics import r2_score
 from test_objectives import Huber, Logit
@@ -160,15 +159,17 @@ def test_monotonic_constraints_hold(loss, sign):
 
 
 def test_words_predict_numbers_and_labels():
-    rows = tickets()
-    kinds, (text,) = pd.get_dummies(rows.pop("label")), rows.select_dtypes(exclude="number")
+    rng, text = np.random.default_rng(0), "note"
+    words = rng.choice(["red", "green", "blue", *(f"w{i}" for i in range(9))], (900, 4))
+    rows = pd.DataFrame({text: [" ".join(each) for each in words]})
+    kinds = np.column_stack([(words == each).any(axis=1) for each in ("red", "green")])
     options = {"n_estimators": 30, "derived_features": [("words", text)]}
     for model, y in (
         (BoostedRegressor, kinds @ np.arange(kinds.shape[1])),
         (MarginBoostClassifier, kinds),
     ):
         fitted = model(**options).fit(rows[[text]][:600], y[:600])
-        assert fitted.score(rows[600:], y[600:]) > 0.5
+        assert fitted.score(rows[600:], y[600:]) > 0.9
         assert fitted.trees_frame().feature.str.startswith("words").any()
 
 
@@ -209,7 +210,7 @@ def test_labels_are_matched_by_name():
         (BoostedRegressor(loss="tweedie", power=2), FRAME.claims, "needs positive targets"),
         (BoostedRegressor(), FRAME.cost.mask(FRAME.young, np.inf), "y holds inf"),
         (BoostedRegressor(), FRAME.cost.mask(FRAME.young), "y is missing"),
-        (BoostedRegressor(), FRAME.town, "for classes use MarginBoostClassifier"),
+        (BoostedRegressor(), FRAME.town.to_numpy(), "for classes use MarginBoostClassifier"),
         (BoostedRegressor(quantile=0.9), FRAME.cost, 'only loss="quantile" reads it'),
         (BoostedRegressor(eval_metric="deviance"), FRAME.cost, r"one of \['mae', 'rmse'\]"),
         (BoostedRegressor(monotonic_cst={"age": 1}), FRAME[["cost", "size"]], "needs one output"),
