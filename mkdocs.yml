@@ -14,6 +14,7 @@ nav:
   - Guides:
       - data.md
       - boosting.md
+      - targets.md
       - svm.md
       - xgboost.md
       - explaining.md

@@ -1,4 +1,4 @@
-"""How well a model classifies labelled rows, in counts that add up from batch to batch."""
+"""How well a model predicts labelled rows, in counts that add up from batch to batch."""
 
 import copy
 import functools
@@ -18,8 +18,10 @@ from distmargin.engines.choice import is_spark_frame, measure_parts
 from distmargin.engines.dask.partitions import persist_for_counting
 from distmargin.estimators.access import class_order, schema_of
 from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.regression_metrics import RegressionMetrics
+from distmargin.estimators.regressor import BoostedRegressor
 
-__all__ = ["Metrics", "evaluate"]
+__all__ = ["Metrics", "RegressionMetrics", "evaluate"]
 
 _SMALLEST_PROBABILITY = 1e-15  # bounds one row's log loss, as in validation
 _RELIABILITY_BINS = 10
@@ -140,12 +142,21 @@ class Metrics:
         }
 
 
-def evaluate(model: Any, X: Any, y: Any) -> Metrics:
-    """Score a fitted classifier on labelled rows. `y` may name a column of a frame.
+def evaluate(model: Any, X: Any, y: Any) -> Any:
+    """A fitted classifier's `Metrics`, or a `BoostedRegressor`'s `RegressionMetrics`.
+
+    `y` may name a column of a frame.
 
     Every row counts once. On Dask and Spark the workers do the counting, but a pipeline's
     predictions come to the driver.
     """
+    if isinstance(model, BoostedRegressor):
+        return model._metrics(Part(X, y))
+    if isinstance(model, BaseClassifier) and schema_of(model).task == "labels":
+        raise ValueError(
+            "evaluate needs one class for each row. For a matrix of labels use the model's score, "
+            "or scikit-learn's metrics."
+        )
     is_lazy = dask.is_dask_collection(X)
     if isinstance(y, str) and not is_spark_frame(X):
         X = X if is_lazy else as_matrix(X)

@@ -17,6 +17,7 @@ ALGORITHMS = {
     "kernel-svm": "KernelMultiSVC",
     "kernel-margin": "KernelMarginClassifier",
     "xgboost": "XGBMarginClassifier",
+    "regressor": "BoostedRegressor",
 }
 
 # LightGBM's and XGBoost's names for our settings, as hints.
@@ -53,6 +54,16 @@ def find_algorithm(given: str) -> str:
         if key(given) in (key(name), key(estimator)):
             return name
     raise ValueError(f"There is no algorithm {given!r}. Choose from {', '.join(ALGORITHMS)}.")
+
+
+def for_task(task: str | None, given: str | None) -> str:
+    """The algorithm that `--task` and `--algorithm` leave."""
+    algorithm = find_algorithm(given or "marginboost")
+    if task == "regression" and algorithm in ("marginboost", "regressor"):
+        return "regressor"
+    if task is not None and (task == "regression" or algorithm == "regressor"):
+        raise ValueError(f"{algorithm} does no {task}. Leave out --algorithm, or --task.")
+    return algorithm
 
 
 def build(algorithm: str, settings: Iterable[str]) -> tuple[Any, set[str]]:

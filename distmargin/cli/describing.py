@@ -10,9 +10,9 @@ import numpy as np
 
 from distmargin.cli.algorithms import ALGORITHMS, RESERVED
 from distmargin.cli.console import counted, listed, say, say_table
-from distmargin.estimators.access import describe_validation
+from distmargin.estimators.access import describe_target, describe_validation
 from distmargin.files.signature import Signature, load_model
-from distmargin.losses import Loss
+from distmargin.losses import Loss, RegressionLoss
 
 _FIT_ATTRIBUTES = (
     "n_estimators_",
@@ -36,7 +36,8 @@ def inspect(path: str, as_json: bool) -> None:
         return
     say(f"{facts['algorithm']} ({facts['estimator']}): {describe_fit(model)}")
     label = "" if facts["label"] is None else f" in {facts['label']}"
-    say(f"  {len(model.classes_):,} classes{label}: {listed(facts['classes'], 12)}")
+    names = f": {listed(facts['classes'], 12)}" if facts["classes"] else ""
+    say(f"  {describe_target(model)}{label}{names}")
     if facts["features"] is None:
         say(f"  {counted(model.n_features_in_, 'feature')} without names")
     else:
@@ -110,7 +111,7 @@ def _facts(model: Any, signature: Signature) -> dict[str, Any]:
         "algorithm": next(name for name, each in ALGORITHMS.items() if each == estimator),
         "estimator": estimator,
         "label": signature.origin.label,
-        "classes": model.classes_.tolist(),
+        "classes": model.classes_.tolist() if hasattr(model, "classes_") else None,
         "n_features": model.n_features_in_,
         "features": features or None,
         "settings": {k: v for k, v in model.get_params().items() if k not in RESERVED},
@@ -135,7 +136,7 @@ def _feature(signature: Signature, feature: int, name: str) -> dict[str, Any]:
 
 def _finite(value: Any) -> Any:
     """JSON has no NaN, no infinity no `Loss` and no metric of the user's."""
-    if isinstance(value, Loss) or callable(value):
+    if isinstance(value, Loss | RegressionLoss) or callable(value):
         return repr(value)
     if isinstance(value, dict):
         return {key: _finite(each) for key, each in value.items()}

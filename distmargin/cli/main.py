@@ -13,7 +13,7 @@ from typing import Any
 import click
 
 from distmargin._version import __version__
-from distmargin.cli.algorithms import ALGORITHMS, find_algorithm
+from distmargin.cli.algorithms import ALGORITHMS, for_task
 from distmargin.cli.console import one_line, printable, warn
 from distmargin.cli.reading_options import drop_unlabelled, reading_options
 from distmargin.data.findings import DataWarning
@@ -121,6 +121,7 @@ _other_columns = click.option(
     epilog=_examples(
         "train trees.csv --label species --output model.dmm",
         "train trees.csv --label species --output model.dmm --test test.csv --report report.html",
+        "train trees.csv --label seeds --output model.dmm --task regression --set loss=poisson",
         "train digits.data --label -1 --output model.dmm --algorithm linear-svm --set C=10",
         "train 'parts/*.parquet' --label species --output model.dmm --workers 2",
     )
@@ -129,13 +130,17 @@ _other_columns = click.option(
 @click.option(
     "--label",
     metavar="COLUMN",
-    help="The column of classes: a name, or a position (0 is the first and -1 the last).",
+    help="The column to predict: a name, or a position (0 is the first and -1 the last).",
+)
+@click.option(
+    "--task",
+    type=click.Choice(["classification", "regression"], case_sensitive=False),
+    help="Whether the label holds classes, which is the default, or numbers.",
 )
 @click.option("--output", "-o", metavar="MODEL", required=True, help="The model file to write.")
 @click.option(
     "--algorithm",
     metavar="NAME",
-    default="marginboost",
     help=f"One of {', '.join(ALGORITHMS)}. The first is the default.",
 )
 @click.option(
@@ -159,7 +164,7 @@ _other_columns = click.option(
 @click.option("--times", metavar="COLUMN", help="Validate on the latest rows by this column.")
 @drop_unlabelled
 @reading_options
-def train(algorithm: str, scheduler: str | None, **arguments: Any) -> None:
+def train(task: str | None, algorithm: str | None, scheduler: str | None, **arguments: Any) -> None:
     """Train a model on DATA.
 
     DATA is Parquet, CSV, TSV, JSON Lines or LIBSVM text: a file, folder, glob in quotes or URL.
@@ -167,7 +172,7 @@ def train(algorithm: str, scheduler: str | None, **arguments: Any) -> None:
     if scheduler and arguments["workers"]:
         raise click.UsageError("Pass --scheduler or --workers, not both.")
     scheduler = scheduler or os.environ.get("DASK_SCHEDULER_ADDRESS")
-    algorithm = find_algorithm(algorithm)
+    algorithm = for_task(task, algorithm)
     from distmargin.cli.training import Training
 
     Training(algorithm=algorithm, scheduler=scheduler, **arguments).run()

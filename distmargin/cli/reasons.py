@@ -25,10 +25,10 @@ class Reasons:
 
     def columns(self, features: Any, predicted: Array) -> Iterator[Any]:
         """An Arrow array for each of the `fields`."""
-        classes, signature = self._model.classes_, self._signature
+        classes, signature = self._signature.schema.classes, self._signature
         step = max(_BLOCK_CELLS // (signature.schema.n_features * len(classes)), 1)
         blocks = [
-            self._strongest(features[i : i + step], classes.searchsorted(predicted[i : i + step]))
+            self._strongest(features[i : i + step], predicted[i : i + step])
             for i in range(0, len(predicted), step)
         ]
         chosen, amounts = (np.concatenate(each).T for each in zip(*blocks, strict=True))
@@ -39,9 +39,14 @@ class Reasons:
 
     def _strongest(self, features: Any, predicted: Array) -> tuple[Array, Array]:
         parts = self._model.predict_contributions(features)[:, :-1]
-        if parts.ndim == 2:  # these favour the second class
-            towards = parts * (2 * predicted[:, None] - 1) + 0.0  # without negative zeros
+        schema = self._signature.schema
+        if schema.task == "numbers":  # the largest either way
+            towards, strengths = parts, np.abs(parts)
+        elif parts.ndim == 2:  # these favour the second class
+            signs = 2 * schema.classes.searchsorted(predicted) - 1
+            towards = strengths = parts * signs[:, None] + 0.0  # without negative zeros
         else:
-            towards = parts[np.arange(len(parts)), :, predicted]
-        chosen = np.argsort(-towards, axis=1, kind="stable")[:, : self._count]
+            positions = schema.classes.searchsorted(predicted)
+            towards = strengths = parts[np.arange(len(parts)), :, positions]
+        chosen = np.argsort(-strengths, axis=1, kind="stable")[:, : self._count]
         return chosen.copy(), np.take_along_axis(towards, chosen, axis=1)

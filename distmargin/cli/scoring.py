@@ -8,17 +8,18 @@ from typing import Any
 import click
 import numpy as np
 import pyarrow as pa
+from sklearn.base import is_regressor
 
 from distmargin.cli.console import activity, counted, say, say_table, warn
 from distmargin.cli.reasons import Reasons
 from distmargin.cli.row_sample import RowSample
-from distmargin.estimators.access import has_contributions
+from distmargin.estimators.access import describe_target, has_contributions, needs_init_score
 from distmargin.files import output
 from distmargin.files.formats.base import shown
 from distmargin.files.options import ReadOptions
 from distmargin.files.scoring import ScoringBatch, ScoringData
-from distmargin.files.signature import load_model
-from distmargin.metrics import Metrics
+from distmargin.files.signature import Signature, load_model
+from distmargin.metrics import Metrics, RegressionMetrics
 from distmargin.metrics import evaluate as evaluate_rows
 
 _MOST_CLASSES_IN_MATRIX = 12
@@ -35,7 +36,7 @@ def predict(
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, signature = load_model(model_path)
+    model, signature = _load(model_path)
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which estimates no probabilities. "
@@ -52,7 +53,7 @@ def predict(
     is_piped = path == output.STANDARD_OUTPUT
     if not is_piped:
         output.check_writable(path, "--output", output.identities(model_path, pattern))
-    schema = _schema(data, model.classes_, proba, reasons)
+    schema = _schema(data, np.zeros(1) if is_regressor(model) else model.classes_, proba, reasons)
     n_rows = 0
     with output.table_writer(path, schema) as write:
         for rows in _with_progress(data, "Predicting"):
@@ -78,7 +79,7 @@ def evaluate(
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, signature = load_model(model_path)
+    model, signature = _load(model_path)
     data = ScoringData(pattern, options, signature, needs_label=True, label=label, ignored=ignore)
     metrics = measure(model, data)
     if as_json:
@@ -87,8 +88,10 @@ def evaluate(
         say_metrics(metrics, pattern)
 
 
-def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> Metrics:
-    total = Metrics.empty(model.classes_)
+def measure(
+    model: Any, data: ScoringData, sample: RowSample | None = None
+) -> Metrics | RegressionMetrics:
+    total = RegressionMetrics() if is_regressor(model) else Metrics.empty(model.classes_)
     for rows in _with_progress(data, "Evaluating"):
         total += evaluate_rows(model, rows.features, rows.labels)
         if sample is not None:
@@ -96,7 +99,7 @@ def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> M
     name = data.fileset.name
     if not total.n_rows:
         raise ValueError(f"{name} has no labelled rows. Check that it was saved whole.")
-    if total.n_unknown:
+    if isinstance(total, Metrics) and total.n_unknown:
         warn(
             f"{name}: rows whose label the model never saw count as wrong "
             f"({total.n_unknown:,} of {total.n_rows:,}), such as {shown(data.unknown_label)}."
@@ -104,7 +107,11 @@ def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> M
     return total
 
 
-def say_metrics(metrics: Metrics, source: str) -> None:
+def say_metrics(metrics: Metrics | RegressionMetrics, source: str) -> None:
+    if isinstance(metrics, RegressionMetrics):
+        errors = f"RMSE {metrics.rmse:.5g}, MAE {metrics.mae:.5g}, R2 {metrics.r2:.4f}"
+        say(f"{errors} on {counted(metrics.n_rows, 'row')} of {source}")
+        return
     loss = "" if metrics.log_loss is None else f", log loss {metrics.log_loss:.4f}"
     auc = "" if metrics.auc is None or np.isnan(metrics.auc) else f", AUC {metrics.auc:.4f}"
     rows = counted(metrics.n_rows, "row")
@@ -119,6 +126,18 @@ def say_metrics(metrics: Metrics, source: str) -> None:
         lines = [[name, *(f"{count:,}" for count in row)] for name, row in counts]
         say()
         say_table([["true \\ predicted", *classes], *lines])
+
+
+def _load(path: str) -> tuple[Any, Signature]:
+    model, signature = load_model(path)
+    has_several = signature.schema.task != "classes" and len(signature.schema.classes) > 1
+    if has_several or needs_init_score(model):
+        has = f"has {describe_target(model)}" if has_several else "needs an init_score"
+        raise ValueError(
+            f"The model in {path} {has}, which the command cannot serve. Use distmargin.load in "
+            "Python, or export it to ONNX."
+        )
+    return model, signature
 
 
 def _percent(share: float) -> str:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import dask
+from sklearn.base import is_regressor
 from sklearn.utils.validation import has_fit_parameter
 
 from distmargin._storage import replacing, without_secrets
@@ -71,7 +72,7 @@ class Training:
         with connected(self.scheduler, self.workers) as client, as_read:
             notes: list[str] = []
             with activity(f"Reading {self.data}"):
-                data = TrainingData(fileset, roles, client, notes.append)
+                data = TrainingData(fileset, roles, client, notes.append, is_regressor(model))
             _say_what_was_read(data, client)
             for note in notes:
                 warn(note)
@@ -111,7 +112,7 @@ class Training:
     def _check_against(self, model: Any, data: TrainingData, planned: Signature) -> None:
         if not planned.allows_missing:
             data.require_complete_numbers(self.algorithm)
-        if isinstance(model.class_weight, dict):
+        if isinstance(getattr(model, "class_weight", None), dict):
             model.class_weight = algorithms.weights_by_class(model.class_weight, data.class_rows)
         codes = [i for i, column in enumerate(data.features) if column.kind == "code"]
         model.set_params(categorical_features=codes or None)
@@ -164,7 +165,10 @@ def _say_what_was_read(data: TrainingData, client: Any) -> None:
     files = f"{len(fileset.files):,} files of " if len(fileset.files) > 1 else ""
     say(f"Read {counted(data.n_rows, 'row')} from {fileset.name} ({files}{fileset.first.summary})")
     classes = [f"{name} ({rows:,})" for name, rows in data.class_rows.items()]
-    say(f"  {len(classes):,} classes in {data.label.name}: {listed(classes, 12)}")
+    if classes:
+        say(f"  {len(classes):,} classes in {data.label.name}: {listed(classes, 12)}")
+    else:
+        say(f"  numbers to predict in {data.label.name}")
     if fileset.is_sparse:
         say(f"  {counted(data.n_features, 'sparse feature')}, numbered from {data.first_index}")
     say_kinds([(column.name, column.kind) for column in data.features])

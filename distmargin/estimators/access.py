@@ -14,7 +14,7 @@ from distmargin.boosting.features.words import Words
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.model.explaining import has_leaf_weights
 from distmargin.data.schema import Schema
-from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.base import BaseModel
 from distmargin.estimators.boosted_trees import BoostedTrees
 from distmargin.estimators.predictor import Scorer
 
@@ -27,7 +27,7 @@ _HELD_OUT = {
 }
 
 
-def schema_of(model: BaseClassifier) -> Schema:
+def schema_of(model: BaseModel) -> Schema:
     """The columns, categories and classes of a fitted model."""
     check_is_fitted(model)
     return model._schema
@@ -36,16 +36,28 @@ def schema_of(model: BaseClassifier) -> Schema:
 def class_order(model: Any) -> Array:
     """The positions in `classes_` in the order to show them, for any classifier or pipeline."""
     last = model.steps[-1][1] if hasattr(model, "steps") else model
-    order = schema_of(last).class_order if isinstance(last, BaseClassifier) else ()
-    return np.array(order or range(len(model.classes_)))
+    if not isinstance(last, BaseModel):
+        return np.arange(len(model.classes_))
+    return np.array(schema_of(last).class_order or range(len(schema_of(last).classes)))
 
 
-def order_classes(model: BaseClassifier, order: tuple[int, ...]) -> None:
+def needs_init_score(model: Any) -> bool:
+    return getattr(model, "_init_columns", None) is not None
+
+
+def describe_target(model: BaseModel) -> str:
+    """As in "3 classes"."""
+    schema = schema_of(model)
+    noun = "outputs" if schema.task == "numbers" else schema.task
+    return "1 output" if len(schema.classes) == 1 else f"{len(schema.classes):,} {noun}"
+
+
+def order_classes(model: BaseModel, order: tuple[int, ...]) -> None:
     """Have a fitted model show its classes in this order, as its training files had them."""
     model._schema = replace(model._schema, class_order=order)
 
 
-def scorer_of(model: BaseClassifier) -> Scorer:
+def scorer_of(model: BaseModel) -> Scorer:
     """The fitted part of a model. A booster's is a `BoostedModel`."""
     return model._scorer
 
@@ -68,7 +80,7 @@ def has_contributions(model: Any) -> bool:
 
 def telling_words(model: Any) -> dict[str, list[list[str]]]:
     """For each column that a booster reads as words, those of each class. They are users' text."""
-    if not isinstance(model, BoostedTrees):
+    if not isinstance(model, BoostedTrees) or schema_of(model).task != "classes":
         return {}
     names = schema_of(model).display_names()
     parts = (each for each in model._model.derived.parts if isinstance(each, Words))
@@ -83,8 +95,9 @@ def trial_history(model: Any) -> pd.DataFrame | None:
     if not isinstance(model, BoostedTrees) or (curve := model._setup.plan.curve) is None:
         return None
     names = [f"trial_{name}" for name in model._model.objective.metric_names]
+    figures = [model._model.objective.reported(*each) for each in curve.figures[:, 1:].tolist()]
     rounds = model._setup.lineage.n_rounds + np.arange(1, len(curve.figures) + 1) / curve.pace
-    return pd.DataFrame(curve.figures[:, 1:], columns=names).assign(round=rounds)
+    return pd.DataFrame(figures, columns=names).assign(round=rounds)
 
 
 def describe_validation(model: Any) -> str | None:
@@ -99,13 +112,13 @@ def describe_validation(model: Any) -> str | None:
     return f"{' and '.join(parts)} on {rows:,} {_HELD_OUT[split]}"
 
 
-def check_parameters(model: BaseClassifier) -> None:
+def check_parameters(model: BaseModel) -> None:
     """Raise now what `fit` would raise for a wrong parameter."""
     model._validate_params()
 
 
 def save_annotated(
-    model: BaseClassifier, path: model_file.PathLike, annotations: Mapping[str, Any]
+    model: BaseModel, path: model_file.PathLike, annotations: Mapping[str, Any]
 ) -> None:
     """Write an ordinary model file with more entries in its header, for `load_annotated`.
 
@@ -115,6 +128,6 @@ def save_annotated(
     model.save(path)
 
 
-def mark_missing(model: BaseClassifier, marks: Iterable[str]) -> None:
+def mark_missing(model: BaseModel, marks: Iterable[str]) -> None:
     """Have a fitted model take these cells for missing, as its training rows' reader did."""
     model._schema = replace(model._schema, missing=tuple(marks))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -14,9 +14,8 @@ from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
 from distmargin.boosting.settings import MAX_LEAVES, Auto
 from distmargin.boosting.validation.eval_metric import REGRESSION_METRICS
 from distmargin.data.part import Part
-from distmargin.data.schema import Schema
-from distmargin.data.targets import code_targets
 from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, BoostedTrees, Linked
+from distmargin.estimators.regression_metrics import RegressionMetrics, measure_errors
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import RegressionLoss
 
@@ -89,16 +88,14 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, init_score: Any = None) -> float:
         """R², as a mean over the outputs. As in `fit`, the others may name columns of a frame."""
+        return self._metrics(Part(X, y, sample_weight, init_score=init_score)).r2
+
+    def _metrics(self, rows: Part) -> RegressionMetrics:
         self._check_fitted()
-        rows = Part(X, y, sample_weight, init_score=init_score)
-        parts = self._measure(_moments, rows, np.asarray, Linked(self._model))
+        parts = self._measure(measure_errors, rows, np.asarray, Linked(self._model))
         if not parts:
             raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
-        weights, means, variances, errors = map(np.array, zip(*parts, strict=True))
-        between = (means - np.average(means, 0, weights)) ** 2
-        total, error = (np.average(each, 0, weights) for each in (variances + between, errors))
-        # As in scikit-learn, a constant target scores 1 if it is met, and otherwise 0.
-        return float(np.mean(1 - np.divide(error, total, out=np.sign(error), where=total > 0)))
+        return sum(parts, RegressionMetrics())
 
     def _validate_params(self) -> None:
         super()._validate_params()
@@ -111,23 +108,6 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
         tags.target_tags.multi_output = True
         tags.target_tags.positive_only = self.loss in ("poisson", "tweedie")
         return tags
-
-
-class _Moments(NamedTuple):
-    """Of one partition. The last three are weighted means for each output, in the model's unit."""
-
-    weight: float
-    mean: Array
-    variance: Array
-    squared_error: Array
-
-
-def _moments(schema: Schema, y: Any, predicted: Array, weights: Array) -> _Moments:
-    units = np.array(schema.coding[1])
-    true, predicted = code_targets(y, schema) / units, predicted / units
-    mean = true[0] + np.average(true - true[0], 0, weights)
-    squares = (np.average((true - each) ** 2, 0, weights) for each in (mean, predicted))
-    return _Moments(weights.sum(), mean, *squares)
 
 
 def _squeezed(predictions: Array) -> Array:

@@ -11,9 +11,12 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.objectives.classes import Classes
+from distmargin.boosting.objectives.labels import Labels
 from distmargin.boosting.objectives.links import Link
+from distmargin.boosting.objectives.numbers import Numbers
+from distmargin.boosting.objectives.tweedie import Tweedie
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import schema_of, scorer_of
+from distmargin.estimators.access import needs_init_score, schema_of, scorer_of
 from distmargin.estimators.boosted_trees import BoostedTrees
 from distmargin.estimators.costs import cost_matrix
 from distmargin.estimators.linear_svm import LinearMultiSVC
@@ -48,7 +51,11 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     `decision_function` and `predict_proba`. A runtime may add the trees in another order, so a
     label can differ where two scores tie. The metadata has the classes as JSON, under "classes".
 
-    **Limits.** ONNX cannot split or hash text as we do, so a model that uses a column's words, or
+    A regressor has the one output `prediction`. A model that was fitted with `init_score` has a
+    last input of that name, shape (n, k), where k is 1 with two classes.
+
+    **Limits.** A margin loss of your own is refused, unless its link is the softmax.
+    ONNX cannot split or hash text as we do, so a model that uses a column's words, or
     statistics of free text, is refused.
 
     Graphs use opset 21 and `ai.onnx.ml` 5, whose `TreeEnsemble` has float64 sums and
@@ -57,27 +64,66 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     """
     if not isinstance(model, BoostedTrees | LinearMultiSVC):
         raise ValueError(
-            f"{type(model).__name__} cannot be exported to ONNX; only the five boosters and "
+            f"{type(model).__name__} cannot be exported to ONNX; only the boosters and "
             "LinearMultiSVC can. Train one of those, or serve this model from Python."
         )
     check_is_fitted(model)
-    schema, scorer, classes = schema_of(model), scorer_of(model), model.classes_
-    names = input_names(schema, _OUTPUTS)
-    graph = Graph(reserved=names)
+    schema, scorer, classes = schema_of(model), scorer_of(model), schema_of(model).classes
+    start = ["init_score"] if needs_init_score(model) else []
+    names = input_names(
+        schema, [*(["prediction"] if schema.task == "numbers" else _OUTPUTS), *start]
+    )
+    graph = Graph(reserved=[*names, *start])
     inputs = Inputs(graph, schema, names)
     if not isinstance(scorer, BoostedModel):
         scores = _linear_scores(graph, inputs, schema, model)
         _add_decision(graph, scores, scores, classes)
     else:
-        sums = forest_scores(graph, inputs, scorer, schema)
-        assert isinstance(scorer.objective, Classes)
-        probabilities = graph("Softmax", _LOGITS[scorer.objective.link](graph, sums), axis=1)
-        scores = merits = _centred(graph, sums)
-        if model.costs is not None:
-            merits = graph("MatMul", probabilities, -cost_matrix(model.costs, schema))
-        _add_decision(graph, scores, merits, classes)
-        graph.output("probabilities", probabilities, np.float64, len(classes))
+        sums, objective = forest_scores(graph, inputs, scorer, schema), scorer.objective
+        if start:
+            width = 1 if schema.has_one_score else len(classes)
+            effects = objective.offsets(np.eye(width)) * scorer.scale
+            given = graph.input("init_score", np.float64, width)
+            sums = graph("Add", sums, graph("MatMul", given, effects))
+        if isinstance(objective, Numbers):
+            _add_numbers(graph, sums, objective)
+        elif isinstance(objective, Labels):
+            _add_labels(graph, sums, objective)
+        else:
+            assert isinstance(objective, Classes)
+            _add_classes(graph, sums, objective, schema, model.costs)
     return graph.finish(type(model).__name__, {"classes": json.dumps(classes.tolist())})
+
+
+def _add_numbers(graph: Graph, sums: str, objective: Numbers) -> None:
+    found = graph("Add", graph("Mul", sums, objective.spreads), objective.centres)
+    if isinstance(objective, Tweedie):
+        found = graph("Exp", found)
+    if objective.n_scores == 1:
+        graph.output("prediction", graph("Gather", found, 0, axis=1), np.float64)
+    else:
+        graph.output("prediction", found, np.float64, objective.n_scores)
+
+
+def _add_labels(graph: Graph, sums: str, objective: Labels) -> None:
+    m, losses = objective.n_scores, _softplus(graph, graph("Mul", sums, -objective.slope))
+    graph.output("label", graph.to_index(graph("Greater", sums, 0.0)), np.int64, m)
+    graph.output("scores", sums, np.float64, m)
+    graph.output("probabilities", graph("Exp", graph("Neg", losses)), np.float64, m)
+
+
+def _add_classes(graph: Graph, sums: str, objective: Classes, schema: Schema, costs: Any) -> None:
+    if schema.coding:
+        raise ValueError(
+            "This model's own loss has a link that cannot be exported to ONNX. Fit it with a "
+            "built-in loss, or serve it from Python."
+        )
+    probabilities = graph("Softmax", _LOGITS[objective.link](graph, sums), axis=1)
+    scores = merits = _centred(graph, sums)
+    if costs is not None:
+        merits = graph("MatMul", probabilities, -cost_matrix(costs, schema))
+    _add_decision(graph, scores, merits, schema.classes)
+    graph.output("probabilities", probabilities, np.float64, len(schema.classes))
 
 
 def _add_decision(graph: Graph, scores: str, merits: str, classes: Any) -> None:

@@ -109,7 +109,8 @@ def check_classes(subject: str, name: str, tally: Tally, options: ReadOptions, n
     if len(tally.texts) > MAX_CLASSES:
         raise ValueError(
             f"{subject} has over {MAX_CLASSES:,} different values, which is the limit on "
-            "classes. Check --label, or merge rare classes."
+            "classes. Check --label, or merge rare classes. To predict a number, pass --task "
+            "regression."
         )
     for text, count in tally.texts.items():
         if text == name or (count == 1 and cells.loose_key(text) in _TOTALS):
@@ -122,6 +123,9 @@ def check_classes(subject: str, name: str, tally: Tally, options: ReadOptions, n
     first: dict[float, str] = {}
     for text, value in zip(tally.texts, values.tolist(), strict=True):
         if value != np.rint(value):
-            raise ValueError(f"{subject} holds fractions such as {text}. Check --label, {cure}")
+            raise ValueError(
+                f"{subject} holds fractions such as {text}. To predict a number, pass --task "
+                f"regression. Otherwise check --label, {cure}"
+            )
         if stays_text and abs(value) < cells.MAX_EXACT and first.setdefault(value, text) != text:
             raise ValueError(f"{subject} holds both {first[value]} and {text}. Use one, {cure}")

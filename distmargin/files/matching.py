@@ -134,6 +134,8 @@ class Matcher:
         labels = [] if match.label is None else self._labels(match.label)
         classes = set(self.signature.schema.classes.tolist())
         known = [not classes.isdisjoint(readings) for readings in labels]
+        if self.signature.schema.task == "numbers":  # of which any may be the label's
+            known = [any(isinstance(e, float) and e == e for e in each) for each in labels]
         return float(np.mean(known)) if known else 1.0
 
     def _labels(self, position: int) -> list[tuple[Any, ...]]:

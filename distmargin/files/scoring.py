@@ -163,6 +163,8 @@ class ScoringData:
         return pd.Categorical.from_codes(codes, pd.Index(list(column.codes), object))
 
     def _labels(self, label: Column, batch: Batch) -> Any:
+        if label.kind == "number":
+            return label.values(batch)
         classes = self._schema.classes
         codes, unseen = label.encode(batch)
         if unseen.size and self.unknown_label is None:

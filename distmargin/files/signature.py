@@ -59,6 +59,8 @@ class Signature:
         return Column(position, name, "number", np.empty(0), not self.allows_missing)
 
     def label(self, position: int, name: str = "") -> Column:
+        if self.schema.task != "classes":
+            return Column(position, name, "number", np.empty(0), is_label=True)
         classes = self.schema.classes
         return Column(position, name, _kind_of(classes), classes, is_label=True)
 

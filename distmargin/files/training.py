@@ -86,7 +86,14 @@ class Roles:
 class TrainingData:
     """Surveys the files when it is made. `note` is told of whatever the user should check."""
 
-    def __init__(self, fileset: FileSet, roles: Roles, client: Any, note: kinds.Note) -> None:
+    def __init__(
+        self,
+        fileset: FileSet,
+        roles: Roles,
+        client: Any,
+        note: kinds.Note,
+        is_regression: bool = False,
+    ) -> None:
         self.fileset, self._client, self._note = fileset, client, note
         names, special = fileset.names, {roles.label, roles.weight, *roles.categorical}
         self.left_out = sorted({*roles.ignored, *(fileset.row_names - special)})
@@ -102,7 +109,9 @@ class TrainingData:
             for i in self.left_out
             if i in roles.context.values()
         ]
-        label = Column(roles.label, names[roles.label], "text", is_label=True)
+        label = Column(
+            roles.label, names[roles.label], "number" if is_regression else "text", is_label=True
+        )
         self.is_read_by_workers = client is not None and _is_within_reach(fileset.files, client)
         found, self._pieces = survey(
             fileset.files,
@@ -121,8 +130,11 @@ class TrainingData:
         )
         self._aside = [each if each.kind == "text" else self._feature(each) for each in aside]
         self.context = {name: self._context_column(name, i) for name, i in roles.context.items()}
-        self.label = self._label(label, roles.label in roles.categorical)
-        self.class_rows = self._count_classes(self.tallies[roles.label])
+        if is_regression:
+            self.label, self.class_rows = self._target(label), {}
+        else:
+            self.label = self._label(label, roles.label in roles.categorical)
+            self.class_rows = self._count_classes(self.tallies[roles.label])
         self.first_index, self.n_features = self._width(found.indices)
 
     @property
@@ -146,10 +158,11 @@ class TrainingData:
             self.n_features,
             tuple(column.name for column in features) or None,
             {i: stand_ins[c.kind] for i, c in enumerate(features) if c.kind in stand_ins},
-            np.array(list(self.class_rows), object if self.label.kind == "text" else None),
+            np.array([*self.class_rows] or [0], object if self.label.kind == "text" else None),
             times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
             missing=fileset.options.missing,
-            class_order=self.class_order(),
+            class_order=self.class_order() if self.class_rows else (),
+            task="classes" if self.class_rows else "numbers",
         )
         origin = Origin(
             self.label.name,
@@ -224,7 +237,9 @@ class TrainingData:
             ]
             return da.concatenate(blocks)
 
-        labels = np.empty(0, self.signature(True).schema.classes.dtype)
+        labels = np.empty(
+            0, self.signature(True).schema.classes.dtype if self.class_rows else float
+        )
         return column(0, sparse.csr_matrix((0, self.n_features))), column(1, labels)
 
     def _feature(self, column: Column) -> Column | None:
@@ -249,6 +264,19 @@ class TrainingData:
             for batch in fileset.batches([column.position]):
                 column.values(batch)  # refuses the first, with its line
         return column
+
+    def _target(self, label: Column) -> Column:
+        """A label of numbers."""
+        tally = self.tallies[label.position]
+        if tally.n_dates or not tally.n_numbers:
+            raise ValueError(
+                f"{self.fileset.name}: the label column {shown(label.name)} holds no numbers. "
+                "Check --label, or leave out --task regression."
+            )
+        if tally.n_texts:
+            for batch in self.fileset.batches([label.position]):
+                label.values(batch)  # refuses the first, with its line
+        return label
 
     def _label(self, label: Column, is_categorical: bool) -> Column:
         fileset, tally = self.fileset, self.tallies[label.position]
@@ -313,7 +341,7 @@ def _read(piece: Piece, columns: Sequence[Column], first_index: int | None, widt
     if sum(map(len, values[-1])) != piece.n_rows:
         raise ValueError(f"{piece.file.name} changed while it was being read. Train again.")
     series = {column.name: as_series(_joined(values.pop(0), column)) for column in columns}
-    dtype = {"code": np.int64, "boolean": bool}.get(label.kind, "category")
+    dtype = {"code": np.int64, "boolean": bool, "number": float}.get(label.kind, "category")
     series[label.name] = labels = series[label.name].astype(dtype)
     if matrices:
         return sparse.vstack(matrices, "csr"), np.asarray(labels)

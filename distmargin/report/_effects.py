@@ -11,7 +11,13 @@ from distmargin._types import Array
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.data.findings import gathering
 from distmargin.engines.choice import is_lazy
-from distmargin.estimators.access import class_order, has_contributions, schema_of, scorer_of
+from distmargin.estimators.access import (
+    class_order,
+    has_contributions,
+    needs_init_score,
+    schema_of,
+    scorer_of,
+)
 from distmargin.report._names import short_names
 from distmargin.report._plots import BLUE, GREY, ORANGE, Plot, inches, name_rows, name_ticks, tidy
 
@@ -30,11 +36,12 @@ class Effects:
     def __init__(self, model: Any, rows: Any) -> None:
         self._schema = schema = schema_of(model)
         with gathering():  # whoever scored these rows has heard about them
-            self._parts = model.predict_contributions(rows)[:, :-1]
+            start = {"init_score": 0} if needs_init_score(model) else {}  # only the base has it
+            self._parts = model.predict_contributions(rows, **start)[:, :-1]
             self._table = schema.table(rows)
         self.n_rows, self._classes = len(self._parts), schema.classes
         if self._parts.ndim == 2:
-            self._parts, self._classes = self._parts[:, :, None], schema.classes[1:]
+            self._parts, self._classes = self._parts[:, :, None], schema.classes[-1:]
         else:
             order = class_order(model)
             self._parts, self._classes = self._parts[:, :, order], schema.classes[order]
@@ -44,7 +51,8 @@ class Effects:
         self._ranking = np.argsort(-self._sizes.sum(axis=1), kind="stable")[:_MOST_FEATURES]
         names = schema.display_names()
         self._names = short_names([names[i] for i in self._ranking], self._ranking)
-        self._class_names = short_names(self._classes.tolist(), range(len(self._classes)))
+        titles = ["prediction"] if len(schema.classes) == 1 else self._classes.tolist()
+        self._class_names = short_names(titles, range(len(titles)))
 
     @classmethod
     def of(cls, model: Any, X: Any) -> "Effects | None":

@@ -8,8 +8,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from distmargin._version import __version__
-from distmargin.estimators.access import describe_validation
-from distmargin.metrics import Metrics, unknown_label
+from distmargin.estimators.access import describe_target, describe_validation, schema_of
+from distmargin.metrics import Metrics, RegressionMetrics, unknown_label
 from distmargin.report import _plots as plots
 from distmargin.report._decisions import cost_facts, decision_parts
 from distmargin.report._effects import Effects
@@ -23,6 +23,7 @@ _HEAD = Markup(
     "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
 )
 _NO_VALUE = "\N{EN DASH}"
+_ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _MOST_MISTAKES = 10
 # These do not shape the model, and a checkpoint's URL may hold a password.
 _UNLISTED = {"callbacks", "checkpoint", "n_jobs", "verbose"}
@@ -30,7 +31,7 @@ _UNLISTED = {"callbacks", "checkpoint", "n_jobs", "verbose"}
 
 def html_report(
     models: Mapping[str, Any],
-    metrics: Mapping[str, Metrics] | None = None,
+    metrics: Mapping[str, Metrics | RegressionMetrics] | None = None,
     *,
     X: Any = None,
     title: str = "Model report",
@@ -38,7 +39,7 @@ def html_report(
 ) -> str:
     """One HTML page about fitted models, with no scripts and no links to other files.
 
-    A table compares the models. For each there follow:
+    A table compares the models, and regressors by their errors. For each there follow:
 
     - its training curves, feature importances and settings;
     - for a booster, `validation_`, `plan_`, `trials_` and each class's most telling words;
@@ -72,11 +73,13 @@ def html_report(
         raise ValueError(f"There are metrics but no model for {strays}. Use the same names.")
     for model in models.values():
         check_is_fitted(model)
+    errors = {k: v for k, v in metrics.items() if isinstance(v, RegressionMetrics)}
+    counts = {k: v for k, v in metrics.items() if isinstance(v, Metrics)}
     sections = (
         tag(
             "section",
             tag("h2", name),
-            *_describe(model, metrics.get(name), X),
+            *_describe(model, counts.get(name), X),
             id=f"model-{number}",
         )
         for number, (name, model) in enumerate(models.items())
@@ -85,17 +88,26 @@ def html_report(
     head = tag("head", _HEAD, tag("title", title), tag("style", css))
     footer = tag("footer", f"Written by distmargin {__version__}.")
     main = tag(
-        "main", tag("h1", title), tag("p", note), _compare(models, metrics), *sections, footer
+        "main",
+        tag("h1", title),
+        tag("p", note),
+        _compare(models, counts, errors),
+        *sections,
+        footer,
     )
     return f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n"
 
 
-def _compare(models: Mapping[str, Any], metrics: Mapping[str, Metrics]) -> Markup:
+def _compare(
+    models: Mapping[str, Any],
+    metrics: Mapping[str, Metrics],
+    errors: Mapping[str, RegressionMetrics],
+) -> Markup:
     best = max((each.accuracy for each in metrics.values()), default=None)
     rows = []
     for number, (name, model) in enumerate(models.items()):
         row = [tag("a", name, href=f"#model-{number}"), type(model).__name__]
-        found = metrics.get(name, Metrics.empty(model.classes_))
+        found = metrics.get(name, Metrics.empty(np.arange(2)))
         if metrics:
             row += [
                 f"{found.n_rows:,}",
@@ -105,9 +117,13 @@ def _compare(models: Mapping[str, Any], metrics: Mapping[str, Metrics]) -> Marku
                 _format(found.log_loss, ".4f"),
                 _format(found.auc, ".4f"),
             ]
+        if errors:
+            figures = errors.get(name, RegressionMetrics()).to_json()
+            row += [_format(figures[each], ",.5g") for each in _ERRORS]
         rounds = getattr(model, "n_estimators_", len(model.history_))
         rows.append([*row, f"{rounds:,}", _format(model.history_["seconds"].max(), ",.1f")])
     scores = ["Rows", "Accuracy", "Error", "Mean recall", "Log loss", "AUC"] if metrics else []
+    scores += _ERRORS.values() if errors else []
     return table(["Model", "Estimator", *scores, "Rounds", "Training seconds"], rows, n_texts=2)
 
 
@@ -136,7 +152,7 @@ def _describe(model: Any, metrics: Metrics | None, X: Any) -> Iterator[Markup]:
 
 
 def _contributions(effects: Effects) -> Iterator[Markup]:
-    about = f"How far each column moves a class's score, either way, in {effects.n_rows:,} rows."
+    about = f"How far each column moves a score, either way, in {effects.n_rows:,} rows."
     sizes = picture(effects.sizes(), "The mean size of each column's contribution")
     yield part("Mean contributions", tag("p", about), sizes)
     if curves := [picture(plot, f"The effect of {name}") for name, plot in effects.strongest()]:
@@ -148,7 +164,7 @@ def _contributions(effects: Effects) -> Iterator[Markup]:
 
 
 def _facts(model: Any, metrics: Metrics | None) -> Iterator[str]:
-    yield f"{len(model.classes_):,} classes, {model.n_features_in_:,} features."
+    yield f"{describe_target(model)}, {model.n_features_in_:,} features."
     if hasattr(model, "stop_reason_"):
         yield f"Stop reason: {model.stop_reason_}."
     if hasattr(model, "max_leaf_nodes_"):
@@ -160,7 +176,8 @@ def _facts(model: Any, metrics: Metrics | None) -> Iterator[str]:
     if not getattr(model, "exact_", True):
         yield f"That gap is for its approximation by {model.n_components_:,} landmarks."
     if metrics is None:
-        yield "It was not scored on labelled rows, so there is no confusion matrix."
+        if schema_of(model).task == "classes":
+            yield "It was not scored on labelled rows, so there is no confusion matrix."
         return
     yield from cost_facts(model, metrics)
     if metrics.n_unknown:

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.estimators.access import schema_of, trial_history
-from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.base import BaseModel
 from distmargin.estimators.linear_svm import LinearMultiSVC
 from distmargin.metrics import Metrics
 from distmargin.report._names import short_names
@@ -189,7 +189,7 @@ def importances(model: Any) -> Plot | None:
         values, all_names = np.ptp(model.coef_, axis=0), model.coef_names_
     elif hasattr(model, "feature_importances_"):
         values, all_names = model.feature_importances_, getattr(model, "feature_names_in_", None)
-        if isinstance(model, BaseClassifier):  # which also knows names that are not strings
+        if isinstance(model, BaseModel):  # which also knows names that are not strings
             all_names = schema_of(model).given_names
     else:
         return None

@@ -314,3 +314,24 @@ def test_full_data(data_dir, name, estimator):
         model = estimator(n_estimators=20)
     model.fit(frame[~is_test], y[~is_test])
     assert np.mean(assert_agrees(model, frame[is_test]) == y[is_test]) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("model", "target", "width"),
+    [
+        (distmargin.BoostedRegressor(), lambda X: 1e6 * X[:, :2], 0),
+        (distmargin.BoostedRegressor(loss="poisson"), lambda X: np.exp(X[:, 0]), 1),
+        (MarginBoostClassifier(), lambda X: X[:, :2] > 0, 2),
+        (MarginBoostClassifier(), lambda X: X[:, 0] > 0, 1),
+        (distmargin.AdaBoostMHClassifier(), lambda X: X[:, :2] > 0, 0),
+    ],
+)
+def test_other_targets_and_init_score(model, target, width):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    start = {"init_score": X[:, 3 - width :].copy()} if width else {}
+    model.set_params(derived_features=False, **UNTUNED).fit(X, target(X), **start)
+    found = open_session(model).run(None, {"X": X, **start})
+    methods = [m for m in ("predict", "decision_function", "predict_proba") if hasattr(model, m)]
+    for values, method in zip(found, methods, strict=True):
+        expected = getattr(model, method)(X, **start)
+        np.testing.assert_allclose(values * 1.0, expected * 1.0, 1e-9, 1e-9, strict=True)
