@@ -39,8 +39,6 @@ class ColumnTuner:
         has_trials = has_trials and not raw.size.is_like_text and self._races.are_possible()
         if params.ignored_features == "auto":
             yield from self._leave_out(has_trials)
-        if has_trials:
-            yield from self._try_category_penalty()
         if not isinstance(params.derived_features, str | int):
             self._take(recipes_from(params.derived_features, raw.schema))
         elif params.derived_features and has_trials:
@@ -48,6 +46,8 @@ class ColumnTuner:
         elif params.derived_features:
             self._take(presumed_recipes(raw, self._bins(), self._left_out))
         if has_trials:
+            # Only now, since statistics often tell as much as a low penalty, with less noise.
+            yield from self._try_category_penalty()
             yield from self._try_all_bins()
         return self.best
 
