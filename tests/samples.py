@@ -76,7 +76,7 @@ def shops(n_rows, n_shops, seed=0):
     )
 
 
-def tickets(n_rows=900, seed=0):
+def tickets(n_rows=1200, seed=0):
     """An id, text, a zoned time and a large category, of which the last three each tell a class."""
     rng = np.random.default_rng(seed)
     topic, shop = rng.integers(0, 2, n_rows), rng.integers(0, 300, n_rows)

@@ -196,8 +196,8 @@ def test_columns_that_look_like_ids_warn_once(any_model):
     if "text_features" in any_model.get_params():  # so it looks only for numbers that all differ
         rows, expected = IDS.assign(row=np.arange(90)), expected[:1]
     messages = [each for each in warned(any_model.fit, rows, "label") if "drop it" in each]
-    if isinstance(any_model, MarginBoostClassifier):  # which leaves it out instead
-        assert any_model.plan_["ignored_features"] == ["row"]
+    if isinstance(any_model, MarginBoostClassifier):  # which tries leaving it out instead
+        assert "column row" in any_model.trials_["choice"].tolist()
         expected = []
     assert [each.split(".")[0] for each in messages] == expected
 

@@ -81,6 +81,7 @@ def lose(patch, lifetimes, features=X, labels=Y):
 def test_losses_at_any_events_change_nothing(booster, lifetimes, is_warm):
     def fit(lifetimes):
         model = small(booster, early_stopping=True, n_iter_no_change=3, max_features=0.7)
+        model.set_params(derived_features=False)
         if is_warm:
             model.set_params(n_estimators=2, warm_start=True).fit(X[::2], Y[::2])
         with pytest.MonkeyPatch.context() as patch:

@@ -128,3 +128,9 @@ def test_a_warm_start_on_rows_that_overlap_cannot_read_their_labels_from_old_sta
     model.set_params(n_estimators=1).fit(noise[:1100], "label")
     losses = model.set_params(n_estimators=20).fit(noise, "label").history_["train_loss"]
     assert losses.iloc[-1] > 0.95 * losses.iloc[0]
+
+
+def test_statistics_are_tried_before_splits_on_many_categories_are_let_loose():
+    model = MarginBoostClassifier(n_estimators=1).fit(shops(3000, 400), "label")
+    assert model.derived_features_ == ["statistics(shop)"]
+    assert model.plan_["category_penalty"] == 1
