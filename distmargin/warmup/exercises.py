@@ -21,6 +21,7 @@ from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
 from distmargin.svm.solvers import newton_system
+from distmargin.trees.growing import shared
 from distmargin.warmup import samples
 from distmargin.warmup.building import Exercise
 from distmargin.warmup.samples import FEW_ROWS, MANY_ROWS
@@ -89,14 +90,16 @@ def _boost(name: str, n_classes: int) -> None:
     for X, y in samples.numbers(n_classes), samples.mixed(n_classes), samples.words(n_classes):
         given = {"eval_set": (X, y), "sample_weight": 1 + y % 3 / 2}
         _predict(_fit(name, X, y, given, **watched, class_weight="balanced"), X)
-        _fit(name, samples.on_ranks(X, y), "label", **watched, subsample=0.5, max_features=0.5)
+        with _as_if_beyond(shared, "_FEW_ADDITIONS"):
+            _fit(name, samples.on_ranks(X, y), "label", **watched, subsample=0.5, max_features=0.5)
     X, y = samples.mixed(n_classes, MANY_ROWS)
     large = {"n_estimators": 1, "early_stopping": False, "subsample": 0.9, "max_leaf_nodes": 300}
     if name == "MarginBoostClassifier" or n_classes == _TREE_CLASSES[0] or "ME" in name:
         _predict(_fit(name, X, y, **large, n_jobs=2), X[:FEW_ROWS])
         _fit(name, samples.on_ranks(X, y, 3), "label", **large)
         tall = samples.on_ranks(*samples.numbers(n_classes, 2 * MANY_ROWS))
-        _fit(name, tall, "label", **large, max_bins=7)  # whose root is summed by class
+        with _as_if_beyond(shared, "_FEW_ADDITIONS"):  # so that the ranks poll their rows
+            _fit(name, tall, "label", **large, max_bins=7)  # whose root is summed by class
     _carry_on(name, *samples.numbers(n_classes), **_SHORT)
 
 
