@@ -56,7 +56,7 @@ def one_ticket(clock: Stopwatch, n_rows: int = 20_000) -> Iterator[str]:
     assert model.text_features_, "the text would cost nothing"
     # As many trees, and as large, on as many columns.
     numbers = frame.assign(opened=frame["opened"].dt.hour, message=model.predict(frame))
-    plain = MarginBoostClassifier(**model.plan_ | {"derived_features": False}, verbose=False)
+    plain = MarginBoostClassifier(**model.plan_, verbose=False).set_params(derived_features=False)
     jobs = {
         "Numbers": (plain.fit(numbers, labels), numbers),
         "With 12 words and a timestamp": (model, frame),
