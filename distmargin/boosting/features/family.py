@@ -75,6 +75,11 @@ class Derived(ABC):
         """Lists of proposals that compete with each other, in the order in which to try them."""
 
     @staticmethod
+    def expect(evidence: Evidence) -> list[Recipe]:
+        """What helps so often that any gain in a trial will do."""
+        return []
+
+    @staticmethod
     def presume(evidence: Evidence) -> list[Recipe]:
         """What a fit takes where it runs no trials."""
         return []

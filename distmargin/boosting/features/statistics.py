@@ -72,16 +72,22 @@ class Statistics(Derived):
         ]
         others = [Recipe("statistics", each) for each in small + crosses]
         others += [Recipe("count", each) for each in large]
-        return [[(Recipe("statistics", each),) for each in large], [(each,) for each in others]]
+        return [
+            [(Recipe("statistics", each),) for each in large if each[0] not in schema.categories],
+            [(each,) for each in others],
+        ]
+
+    @staticmethod
+    def expect(evidence: Evidence) -> list[Recipe]:
+        """For the columns that have more categories than bins."""
+        sizes = {f: len(each) for f, each in sorted(evidence.schema.categories.items())}
+        large = [f for f, size in sizes.items() if size >= MAX_BINS and evidence.is_free[f]]
+        return [Recipe("statistics", (each,)) for each in large]
 
     @staticmethod
     def presume(evidence: Evidence) -> list[Recipe]:
-        """For the columns that have more categories than bins."""
-        schema = evidence.schema
-        large = {feature for feature, each in schema.categories.items() if len(each) >= MAX_BINS}
-        return [
-            Recipe("statistics", (f,)) for f in sorted(large | schema.texts) if evidence.is_free[f]
-        ]
+        texts = [each for each in sorted(evidence.schema.texts) if evidence.is_free[each]]
+        return Statistics.expect(evidence) + [Recipe("statistics", (each,)) for each in texts]
 
     @staticmethod
     def accepts(recipe: Recipe, schema: Schema) -> bool:

@@ -67,7 +67,7 @@ def unfit_to_validate(is_known: Array, raw: RawRows) -> Array:
     ):
         raise ValueError(
             f"The model has already seen all but {n_new} of these rows, so they cannot show how "
-            "many more rounds would help. Pass a number as n_estimators, an eval_set or more new rows."
+            "many more rounds would help. Pass a number as n_estimators, or an eval_set."
         )
     return np.ones_like(is_known)
 

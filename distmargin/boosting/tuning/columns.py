@@ -124,6 +124,10 @@ class ColumnTuner:
             if self._log.is_closed:
                 return
             self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
+            if expected := [(each,) for each in family.expect(evidence)]:
+                verdict = yield from self._races.shows_any_gain(self._with(expected), self.best)
+                yield from self._log.decide(self._titles(expected), *verdict)
+                self.best = self._with(expected) if verdict.is_better else self.best
             for proposals in lists:
                 yield from self._select(
                     [each for each in proposals if each[0] not in self.best.recipes]

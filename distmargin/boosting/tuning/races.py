@@ -93,10 +93,13 @@ class Races:
             lead = gain / max(error, 1e-9 * loss, 1e-300)
             if not promising < lead < _CERTAIN:
                 break
-        reason = (
-            f"held-out loss {loss:.4g} to {loss - gain:.4g}, with a standard error of {error:.2g}"
-        )
-        return Verdict(lead > _CLEAR and gain > _LEAST_GAIN * loss, reason)
+        return Verdict(lead > _CLEAR and gain > _LEAST_GAIN * loss, _described(old, new))
+
+    def shows_any_gain(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
+        """For a candidate that usually gains, but by less than a short trial can prove."""
+        old = yield from self._outcome(incumbent, self._final)
+        new = yield from self._outcome(candidate, self._final)
+        return Verdict(_paired_gain(old, new)[0] > 0, _described(old, new))
 
     def gains(
         self, candidate: Candidate, is_rough: bool = False
@@ -189,6 +192,11 @@ class Races:
         # Half the fit's size, because long steps on large trees would learn mostly noise.
         leaves = max(round(self._first_leaves * math.sqrt(share / first) / 2), _FEWEST_LEAVES)
         return min(leaves, self._plan.max_leaves)
+
+
+def _described(old: Outcome, new: Outcome) -> str:
+    loss, (gain, error) = math.fsum(old.losses), _paired_gain(old, new)
+    return f"held-out loss {loss:.4g} to {loss - gain:.4g}, with a standard error of {error:.2g}"
 
 
 def _paired_gain(old: Outcome, new: Outcome) -> tuple[float, float]:
