@@ -114,14 +114,14 @@ def _lightgbm(job: Job, X: Any, y: Any, is_careful: bool = False) -> Predict:
 def _xgboost(job: Job, X: Any, y: Any) -> Predict:
     import xgboost
 
-    options = {
+    options: dict[str, dict[str, Any]] = {
         "squared_error": {},
         "poisson": {"objective": "count:poisson"},
         "quantile": {"objective": "reg:quantileerror", "quantile_alpha": job.quantile},
         "log_loss": {"objective": "binary:logistic"},
-    }[job.loss]
+    }
     X, offsets = _prepared(X)
-    first, model = _first_scores(y, offsets), xgboost.XGBRegressor(n_jobs=1, **options)
+    first, model = _first_scores(y, offsets), xgboost.XGBRegressor(n_jobs=1, **options[job.loss])
     model.set_params(enable_categorical=True).fit(X, y, base_margin=first(offsets))
     return lambda new: model.predict(_prepared(new)[0], base_margin=first(_prepared(new)[1]))
 

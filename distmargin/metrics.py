@@ -214,7 +214,8 @@ def _evaluate_on_workers(model: Any, whole: Part) -> Metrics:
 
 
 def _evaluate_part(model: Any, part: Part) -> Metrics:
-    return evaluate(model, part.features, part.labels)
+    metrics: Metrics = evaluate(model, part.features, part.labels)
+    return metrics
 
 
 def _count(

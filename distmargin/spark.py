@@ -35,7 +35,7 @@ from distmargin.engines.spark.columns import (
     with_column,
     with_label_names,
 )
-from distmargin.estimators.base import BaseClassifier, parameters_from_json, parameters_to_json
+from distmargin.estimators.base import BaseModel, parameters_from_json, parameters_to_json
 from distmargin.estimators.loading import estimator_class, load
 
 __all__ = ["MarginEstimator", "MarginModel"]
@@ -143,9 +143,9 @@ class MarginEstimator(
         Params._dummy(), "timesCol", "the column of the rows' times.", TypeConverters.toString
     )
 
-    def __init__(self, estimator: BaseClassifier, **parameters: Any) -> None:
+    def __init__(self, estimator: BaseModel, **parameters: Any) -> None:
         super().__init__()
-        if not isinstance(estimator, BaseClassifier):
+        if not isinstance(estimator, BaseModel):
             raise TypeError(
                 f"MarginEstimator wraps a distmargin estimator, such as MarginBoostClassifier(), "
                 f"and not {estimator!r}."
@@ -257,7 +257,7 @@ class MarginModel(Model, _Stage):  # type: ignore[misc]
         The same. With neither set, the columns are those that `predict` takes.
     predictionCol : str
         By default "prediction". The label, as a double if it is a number that a double holds
-        exactly.
+        exactly. A regressor has only this output.
     rawPredictionCol : str
         By default "rawPrediction". A vector of scores, in the order of `model.classes_`. With two
         classes, they are the decision value's negative and itself.
@@ -278,14 +278,17 @@ class MarginModel(Model, _Stage):  # type: ignore[misc]
         else:
             features = choose_features(dataset, model._schema)
         rows = SparkColumns(dataset, features)
-        if name := self._name("rawPredictionCol"):
+        schema = model._schema
+        if (name := self._name("rawPredictionCol")) and schema.task != "numbers":
             scores = model.decision_function(rows)
-            if len(model.classes_) == 2:  # as MLlib's two-class models give it
+            if schema.has_one_score:  # as MLlib's two-class models give it
                 scores = functions.array(-scores, scores)
             dataset = with_column(dataset, name, array_to_vector(scores))
         if (name := self._name("probabilityCol")) and hasattr(model, "predict_proba"):
             dataset = with_column(dataset, name, array_to_vector(model.predict_proba(rows)))
-        if name := self._name("predictionCol"):
+        if (name := self._name("predictionCol")) and schema.task != "classes":
+            dataset = with_column(dataset, name, model.predict(rows))
+        elif name:
             labels, classes = model.predict(rows), model.classes_
             if classes.dtype.kind in "iuf" and max(map(abs, classes.tolist())) <= EXACT_INTEGERS:
                 labels = labels.cast("double")  # as Spark's evaluators want them

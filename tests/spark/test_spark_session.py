@@ -33,6 +33,7 @@ from spark_samples import column_of, on_spark, ranks_of, running, trees_of
 
 from distmargin import (
     AdaBoostMEClassifier,
+    BoostedRegressor,
     KernelMarginClassifier,
     KernelMultiSVC,
     LinearMultiSVC,
@@ -713,3 +714,20 @@ def test_a_default_fit_is_tuned_as_in_memory_until_a_callback_ends_that(spark, c
     model = fit(on_spark(spark, rows))
     assert "time of day(opened)" in model.derived_features_ or last_trial
     assert_same_fit(model, fit(rows))
+
+
+def test_counts_with_an_exposure_and_a_regressor_as_a_stage(spark):
+    rows = pd.DataFrame(numbers()[0][:, :3], columns=["a", "b", "start"])
+    rows["count"] = np.rint(np.exp(rows.a / 2 + rows.start / 2))
+    frame = spark.createDataFrame(rows).repartition(2)
+    model = BoostedRegressor(loss="poisson", n_estimators=4, derived_features=False)
+    expected = model.fit(rows, "count", init_score="start").predict(rows)
+    found = model.fit(frame, "count", init_score="start").predict(frame).toPandas()
+    assert sorted(found.prediction) == sorted(expected)
+    assert model.score(frame, "count") == pytest.approx(model.score(rows, "count"))
+
+    stage = MarginEstimator(model, featuresCols=["a", "b"], labelCol="count")
+    found = stage.fit(frame).transform(frame).toPandas()
+    assert sorted(found.prediction) == sorted(
+        model.fit(rows[["a", "b"]], rows["count"]).predict(rows)
+    )

@@ -30,6 +30,7 @@ class Numbers(SeparateOutputs):
     has_dispersion = True
     perfect_loss = 1e-26
     largest_step = np.inf
+    fewest_raced_leaves = 16  # a curve takes more leaves than a boundary, before any interaction
     is_in_units_of_y: ClassVar[bool] = True  # its scores are
 
     def __post_init__(self) -> None:

@@ -53,6 +53,7 @@ class Objective(ABC):
     is_centred: ClassVar[bool] = True  # a row's scores sum to zero
     largest_step: ClassVar[float] = 2.0  # of a leaf
     perfect_loss: ClassVar[float] = 1e-7  # its scores resolve no less
+    fewest_raced_leaves: ClassVar[int] = 8  # of the trees on which the tuner compares columns
     n_scores: int  # of each row
 
     @property

@@ -28,7 +28,7 @@ _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its c
 _RATE, _ROUNDS_PER_CHECK, _PATIENCE = 0.5, 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
-_WIDEST_ROW, _FEWEST_LEAVES = 110, 8
+_WIDEST_ROW = 110
 _RANKING_BINS, _RANKING_ROUNDS = 31, 4
 
 
@@ -190,7 +190,10 @@ class Races:
                 raw, rows, sample.is_held_out, raw.size.n_rows * first
             )
         # Half the fit's size, because long steps on large trees would learn mostly noise.
-        leaves = max(round(self._first_leaves * math.sqrt(share / first) / 2), _FEWEST_LEAVES)
+        leaves = max(
+            round(self._first_leaves * math.sqrt(share / first) / 2),
+            raw.objective.fewest_raced_leaves,
+        )
         return min(leaves, self._plan.max_leaves)
 
 
