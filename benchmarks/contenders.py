@@ -67,6 +67,8 @@ class LightGBM(Contender):
         watch: bool = False,
     ) -> Any:  # fmt: skip
         fixed = {"objective": "multiclass", "num_class": data.y.max() + 1, "metric": "multi_error"}
+        if data.y.max() == 1:
+            fixed = {"objective": "binary", "metric": "binary_error"}
         parameters = {**fixed, "num_threads": threads, "verbose": -1, **settings}
         rows = lightgbm.Dataset(data.X, data.y, params=parameters)
         booster = lightgbm.Booster(parameters, rows)
@@ -81,7 +83,8 @@ class LightGBM(Contender):
         return booster
 
     def predict(self, model: Any, X: Any) -> Any:
-        return model.predict(X, raw_score=True).argmax(axis=1)
+        scores = model.predict(X, raw_score=True)
+        return scores > 0 if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 class XGBoost(Contender):
@@ -90,18 +93,20 @@ class XGBoost(Contender):
         watch: bool = False,
     ) -> Any:  # fmt: skip
         fixed = {"objective": "multi:softmax", "num_class": data.y.max() + 1, "nthread": threads}
+        if data.y.max() == 1:
+            fixed = {"objective": "binary:logistic", "nthread": threads}
         options = {"max_bin": settings.get("max_bin", 256), "nthread": threads}
         rows = xgboost.QuantileDMatrix(data.X, data.y, **options)
         test = [xgboost.DMatrix(data.X_test, nthread=threads)] if watch else []
         booster = xgboost.Booster({**fixed, **settings}, [rows, *test])
         for number in range(rounds):
             booster.update(rows, number)
-            if observe((booster.predict(test[0]) != data.y_test).mean() if watch else None):
+            if observe((booster.predict(test[0]).round() != data.y_test).mean() if watch else None):
                 break
         return booster
 
     def predict(self, model: Any, X: Any) -> Any:
-        return model.inplace_predict(X)
+        return model.inplace_predict(X).round()
 
 
 class CatBoost(Contender):

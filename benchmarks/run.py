@@ -14,6 +14,7 @@ from defaults import defaults
 from explaining import constraints, contributions
 from extremes import categories, many_classes
 from fresh import fresh
+from large import large
 from one_row import one_row, one_ticket
 from races import adaboost, covertype, letter, lowest
 from scaling import scaling, wide_svms, xgboost_workers
@@ -24,12 +25,13 @@ from timing import Stopwatch
 PARTS = {
     part.__name__: part
     for part in (
-        *(arena, defaults, business, targets, text_growth, many_classes, categories),
+        *(arena, large, defaults, business, targets, text_growth, many_classes, categories),
         *(covertype, workers, lowest, letter, adaboost, fresh),
         *(scaling, wide_svms, xgboost_workers),
         *(contributions, one_row, one_ticket, constraints, prediction_sets, costs),
     )
 }
+_USUAL_PARTS = [name for name in PARTS if name != "large"]  # which takes longer than all the others
 
 
 def report(name: str, clock: Stopwatch) -> str:
@@ -38,7 +40,7 @@ def report(name: str, clock: Stopwatch) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=_USUAL_PARTS)
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument(
         "--patience", type=float, default=math.inf, help="stop repeating after this many seconds"
