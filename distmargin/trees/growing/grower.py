@@ -199,11 +199,13 @@ class Grower:
 
     def _next_min_gain(self, chosen: Array, pending: NodeIndices) -> float:
         gains = self._nodes["gain"]
+        strongest = float(gains[pending].max())
         if len(chosen) == self._max_splits:
-            return float(gains[chosen].min())  # more exploring can only raise the weakest gain
-        # The number of splits tends to grow in inverse proportion to the least gain.
+            # What lies below the pending nodes will displace some of the weakest splits.
+            return min(float(np.sort(gains[chosen])[len(pending) // 2]), strongest)
+        # The number of splits tends to grow as the inverse square of the least gain.
         explored = len(chosen) - len(pending)
-        return float(gains[pending].max() * max(explored / self._max_splits, 1 / _LARGEST_DROP))
+        return strongest * max(math.sqrt(explored / self._max_splits), 1 / _LARGEST_DROP)
 
     def _explore(self, pending: NodeIndices, min_gain: float) -> None:
         is_shared = self._nodes["owner"][pending] == NONE
@@ -345,14 +347,23 @@ class Grower:
 
 
 class GainGuess:
-    """Predicts the weakest gain of the next tree in a series, a little on the low side."""
+    """Predicts the weakest gain of the next tree in a series, by Holt's smoothing of logarithms.
+
+    Among weak splits, a guess that is a tenth too low may explore twice too many.
+    """
 
     def __init__(self) -> None:
         self.value = math.inf
-        self._previous = 0.0
+        self._expected: float | None = None
+        self._trend = math.log(0.8)
 
     def update(self, structure: TreeStructure, tree_params: TreeParams) -> None:
         is_full = len(structure.gains) == tree_params.max_leaves - 1
-        weakest = float(structure.gains.min()) if is_full else 0.0
-        trend = weakest / self._previous if self._previous else 0.7
-        self.value, self._previous = 0.95 * weakest * min(max(trend, 0.55), 1.0), weakest
+        if not is_full or not 0 < (weakest := float(structure.gains.min())) < math.inf:
+            self.value, self._expected = 0.0, None
+            return
+        found = math.log(weakest)
+        surprise = 0.0 if self._expected is None else found - self._expected
+        self._trend = min(self._trend + 0.2 * surprise, 0.0)
+        self._expected = found - 0.4 * surprise + self._trend
+        self.value = 0.98 * math.exp(self._expected)
