@@ -124,7 +124,8 @@ class RowDerivatives:
             _sum_stored(self._state, a, b, sums)
             return sums
 
-        first, *others = self._rows.threads.over_rows(sum_rows, len(self.losses), self.width // 4)
+        cost = max(self.width // 4, 1)
+        first, *others = self._rows.threads.over_rows(sum_rows, len(self.losses), cost)
         for each in others:
             first["lanes"] += each["lanes"]
         return first
