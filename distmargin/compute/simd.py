@@ -44,10 +44,10 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int) -> Array:
 def _allocate(
     make: Callable[..., Array], shape: int | tuple[int, ...], dtype: DTypeLike, lanes: int
 ) -> Array:
-    record = _record(dtype, lanes)
+    record = _record(np.dtype(dtype), lanes)
     size = (math.prod(shape) if isinstance(shape, tuple) else shape) * record.itemsize
     raw = make(size + _CACHE_LINE, np.uint8)
-    address = ctypes.addressof(ctypes.c_char.from_buffer(raw))  # far quicker than `raw.ctypes`
+    address = ctypes.addressof(ctypes.c_char.from_buffer(raw.data))  # quicker than `raw.ctypes`
     return np.ndarray(shape, record, raw, -address % _CACHE_LINE)
 
 
