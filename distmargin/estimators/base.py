@@ -139,13 +139,7 @@ class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
             )
         if not all(map(callable, self.callbacks or ())):
             raise TypeError("callbacks must be a list of functions that take one argument.")
-        name = getattr(training.labels, "name", None)
-        if isinstance(name, str) and name in getattr(training.features, "columns", ()):
-            warnings.warn(
-                f"y is named {name!r}, and so is a column of X, which will be used as a feature. "
-                f"If it is the label, call fit(X, {name!r}) instead.",
-                stacklevel=3,
-            )
+        _warn_of_leaks(training)
         engine = engine_for(training, evaluation, self.n_jobs, self._streams)
         with ProgressDisplay(type(self).__name__, max_rounds, self.verbose) as display:
             callbacks: list[Callback] = [display, *(self.callbacks or ())]
@@ -220,6 +214,17 @@ class BaseClassifier(Classifier, BaseModel):
     def _adopt(self, schema: Schema, history: pd.DataFrame) -> None:
         super()._adopt(schema, history)
         self.classes_ = schema.classes
+
+
+def _warn_of_leaks(training: Part) -> None:
+    y, columns = training.labels, getattr(training.features, "columns", ())
+    names = [*y.columns] if hasattr(type(y), "columns") else [getattr(y, "name", None)]
+    if shared := [each for each in names if isinstance(each, str) and each in columns]:
+        warnings.warn(
+            f"y is named {shared[0]!r}, and so is a column of X, which will be used as a feature. "
+            f"If it is the label, call fit(X, {names if len(names) > 1 else names[0]!r}) instead.",
+            stacklevel=4,
+        )
 
 
 def _is_users_subclass(model: BaseModel) -> bool:

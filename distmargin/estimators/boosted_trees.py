@@ -27,6 +27,7 @@ from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.model.explaining import LeafNumbers, TreeContributions
 from distmargin.boosting.model.gains import Gains
 from distmargin.boosting.model.trees_frame import trees_frame
+from distmargin.boosting.objectives.own_margin import OwnMargin
 from distmargin.boosting.settings import MAX_LEAVES, Auto, BoostingParams, StopReason
 from distmargin.boosting.validation.eval_metric import METRICS
 from distmargin.compute.threads import Threads
@@ -40,6 +41,8 @@ from distmargin.estimators.base import (
     check_warm_rounds,
     continued_history,
     evaluation_part,
+    parameters_from_json,
+    parameters_to_json,
 )
 from distmargin.estimators.init_score import columns_of, locate
 from distmargin.estimators.predictor import Scorer
@@ -192,7 +195,7 @@ class BoostedTrees(BaseModel):
         n_earlier = state.n_rounds
         max_rounds = None if self.n_estimators == "auto" else self.n_estimators
         history, _ = self._train(state, max_rounds, training, evaluation)
-        self._init_columns = columns_of(training)
+        self._init_columns, self._fitted_loss = columns_of(training), _loss_in(params)
         assert state.setup is not None
         gains = self._gains.then(state.gains()) if continues else state.gains()
         if continues:
@@ -368,7 +371,9 @@ class BoostedTrees(BaseModel):
                 f"{'without' if self._init_columns is None else 'with'} init_score. Do the same "
                 "now, or set warm_start=False to begin again."
             )
-        if type(self._algorithm.objective(self._schema, params)) is not type(self._model.objective):
+        kind, old = type(self._algorithm.objective(self._schema, params)), self._model.objective
+        has_other_link = kind is OwnMargin and _loss_in(params) != self._fitted_loss
+        if kind is not type(old) or has_other_link:
             raise ValueError(
                 f"warm_start keeps trees whose scores mean nothing to loss={params.loss!r}. Keep "
                 "the loss, or set warm_start=False to begin again."
@@ -390,13 +395,27 @@ class BoostedTrees(BaseModel):
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         decided, arrays = export_setup(self._setup)
         return (
-            {**decided, "stop_reason": self.stop_reason_, "init_columns": self._init_columns},
+            {
+                **decided,
+                "stop_reason": self.stop_reason_,
+                "init_columns": self._init_columns,
+                "loss": self._fitted_loss,
+            },
             {**arrays, **self._model.arrays(), **self._gains.arrays()},
         )
 
     def _restore(self, fitted: dict[str, Any], file: ModelFile) -> None:
         schema = self._schema
-        model = BoostedModel.read(file, schema, self._algorithm, self._params())
+        params = self._params()
+        if saved := fitted.get("loss"):  # which `set_params` may have changed since
+            loss, power, quantile = (
+                parameters_from_json(saved)["loss"],
+                saved["power"],
+                saved["quantile"],
+            )
+            params = replace(params, loss=loss, power=float(power), quantile=float(quantile))
+        self._fitted_loss = _loss_in(params)
+        model = BoostedModel.read(file, schema, self._algorithm, params)
         setup = read_setup(fitted, file, schema, model)
         self._keep(setup, model, Gains.read(file, self.n_features_in_, model.derived))
         if (names := fitted.get("init_columns")) is not None:
@@ -408,6 +427,13 @@ class BoostedTrees(BaseModel):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
+
+
+def _loss_in(params: BoostingParams) -> dict[str, Any]:
+    """As JSON values."""
+    return parameters_to_json(
+        {each: getattr(params, each) for each in ("loss", "power", "quantile")}
+    )
 
 
 # Of the estimators that are fitted by MarginBoost's loop, which can choose more for itself.

@@ -18,7 +18,7 @@ from distmargin.estimators.boosted_classifier import BoostedClassifier
 from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, Linked
 from distmargin.estimators.booster_docs import SHARED_DOCUMENTATION
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
-from distmargin.losses import Loss
+from distmargin.losses import LOSS_NAMES, Loss
 from distmargin.losses.checking import check_curved, check_loss
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.losses.saving import AbsentLoss
@@ -68,7 +68,7 @@ class MarginBoostClassifier(BoostedClassifier):
 
     Parameters
     ----------
-    loss : {"exponential", "logit", "multinomial"} or a `distmargin.losses.Loss`
+    loss : {"exponential", "logit", "multinomial"}, or a `distmargin.losses.Loss` or its name
         The function of a row's leads f_y - f_c over the other classes that is minimised. Your own
         phi is summed over those leads, and must be convex, not negative, and falling and curved at
         0. A matrix of labels is always learnt by each label's log loss.
@@ -98,7 +98,7 @@ class MarginBoostClassifier(BoostedClassifier):
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BoostedClassifier._parameter_constraints,
         **AUTOMATIC_CONSTRAINTS,
-        "loss": [StrOptions(set(RELATIVE_LOSSES)), Loss],
+        "loss": [StrOptions({*RELATIVE_LOSSES, *LOSS_NAMES}), Loss],
         "score_scale": [Interval(Real, 0, 1, closed="right"), AUTO],
     }
 

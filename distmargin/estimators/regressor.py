@@ -44,8 +44,8 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
     eval_metric : str or callable
         What early stopping follows. `history_` and `validation_` have "mae" and, by the loss,
         "rmse", "deviance" or "loss"; a quantile has its "coverage" and "pinball_loss". With several
-        outputs they are means over the standardised ones.
-        Your own is `f(y, predictions)`, and returns a loss for each row.
+        outputs they are means over the standardised ones. Your own is `f(y, predictions)`, and
+        returns a loss for each row.
     """
 
     loss: str | RegressionLoss = "squared_error"

@@ -18,7 +18,6 @@ import numpy as np
 
 import distmargin
 from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
-from distmargin.losses import get_loss
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
 from distmargin.svm.solvers import newton_system
@@ -106,7 +105,7 @@ def _boost(name: str, n_classes: int) -> None:
 
 def _boost_in_other_ways(n_classes: int) -> None:
     name, (X, y) = "MarginBoostClassifier", samples.numbers(n_classes)
-    for loss, subsample in itertools.product([*RELATIVE_LOSSES, get_loss("logit")], (1.0, 0.5)):
+    for loss, subsample in itertools.product([*RELATIVE_LOSSES, "squared_hinge"], (1.0, 0.5)):
         _predict(_fit(name, X, y, **_SHORT, loss=loss, subsample=subsample), X)
     _predict(_fit(name, X, y, **_SHORT, derived_features=2), X)
     _predict(_fit(name, X, y, n_estimators=2, eval_metric="auc"), X)

@@ -77,7 +77,7 @@ def test_the_same_trees_on_ranks(name):
 def test_the_same_trees_and_predictions_on_dask(client, name):
     rows = dd.from_pandas(FRAME[columns(name)], npartitions=3)
     # Workers cannot import this file, so the loss is one that they know.
-    own = {"loss": distmargin.losses.get_loss("logit")} if name == "own margin" else {}
+    own = {"loss": distmargin.losses.get_loss("least_squares")} if name == "own margin" else {}
     alone, spread = fit(name, **own), fit(name, rows, **own)
     assert np.array_equal(answers(spread, rows).compute(), answers(alone))
     assert spread.score(rows, FITS[name][1]) == pytest.approx(alone.score(FRAME, FITS[name][1]))
@@ -92,6 +92,30 @@ def test_files_single_rows_and_contributions_agree(name, tmp_path):
     assert np.array_equal([*loaded.staged_predict(FRAME)][-1], model.predict(FRAME))
     scores = np.log(expected) if name == "poisson" else expected
     np.testing.assert_allclose(loaded.predict_contributions(FRAME).sum(axis=1), scores, atol=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("name", "fitted", "later"),
+    [
+        ("poisson", "poisson", "squared_error"),
+        ("own margin", distmargin.losses.get_loss("least_squares"), Logit()),
+    ],
+)
+def test_a_model_keeps_the_loss_that_it_was_fitted_with(name, fitted, later, tmp_path):
+    model = fit(name, loss=fitted)
+    method = "predict" if name == "poisson" else "predict_proba"
+    expected = getattr(model, method)(FRAME)
+    for loss in (fitted, later):
+        model.set_params(loss=loss).save(tmp_path / "model.dmm")
+        loaded = distmargin.load(tmp_path / "model.dmm")
+        assert np.array_equal(getattr(loaded, method)(FRAME), expected)
+    with pytest.raises(ValueError, match="Keep the loss"):
+        loaded.set_params(loss=later, warm_start=True).fit(FRAME, FITS[name][1], init_score="start")
+
+
+def test_targets_that_are_also_features_are_pointed_out():
+    with pytest.warns(UserWarning, match="y is named 'age'"):
+        BoostedRegressor(**SHORT).fit(X, FRAME[["cost", "age"]])
 
 
 def test_the_leaves_of_a_regressor_add_up():
@@ -120,8 +144,6 @@ def test_a_warm_start_goes_on_and_learns_new_targets():
     assert (
         model.set_params(n_estimators=70).fit(X, FRAME.cost + 500).score(X, FRAME.cost + 500) > 0.9
     )
-    with pytest.raises(ValueError, match="Keep the loss"):
-        model.set_params(loss="poisson", n_estimators=80).fit(X, FRAME.claims)
 
 
 @pytest.mark.parametrize("loss", ["squared_error", "quantile", "tweedie"])

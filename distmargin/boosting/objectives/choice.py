@@ -13,6 +13,9 @@ from distmargin.boosting.objectives.squared_error import SquaredError
 from distmargin.boosting.objectives.tweedie import Tweedie
 from distmargin.boosting.settings import BoostingParams
 from distmargin.data.schema import Coding, Schema
+from distmargin.losses import get_loss
+from distmargin.losses.relative import RELATIVE_LOSSES
+from distmargin.losses.saving import loss_to_json
 
 REGRESSION_LOSSES: dict[str, Callable[[int, Coding, BoostingParams], Objective]] = {
     "squared_error": lambda m, coding, params: SquaredError(m, coding),
@@ -28,9 +31,13 @@ def objective_for(schema: Schema, params: BoostingParams, link: Link) -> Objecti
         if is_own:
             return OwnRegression(m, schema.coding, loss)
         return REGRESSION_LOSSES[loss](m, schema.coding, params)
+    name = loss_to_json(loss) if is_own else loss  # a file keeps only the name of one of ours
+    is_compiled = isinstance(name, str) and name in RELATIVE_LOSSES
     if schema.task == "classes":
-        return OwnMargin(m, phi=loss, coding=schema.coding) if is_own else Classes(m, link, loss)
-    if is_own:
+        if is_compiled:
+            return Classes(m, link, name)
+        return OwnMargin(m, phi=loss if is_own else get_loss(name), coding=schema.coding)
+    if not is_compiled:
         raise ValueError(
             "A matrix of labels is learnt by the log loss, and takes no loss of your own. Drop "
             "loss=, or fit a model to each label."
