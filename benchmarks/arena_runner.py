@@ -28,11 +28,11 @@ def marginboost(
     from distmargin import MarginBoostClassifier
 
     # Trials of these would cost more than they gain in a race. Wide rows need theirs of the bins.
-    narrow_bins = 63 if len(y) < 10_000 else 255
+    is_small = len(y) < 10_000 and X.shape[1] <= 64
     model = MarginBoostClassifier(
         n_estimators=rounds,
         early_stopping=False,
-        max_bins=narrow_bins if X.shape[1] <= 64 else "auto",
+        max_bins=63 if is_small else "auto",
         category_penalty=1.0,
         ignored_features=None,
         n_jobs=threads,
