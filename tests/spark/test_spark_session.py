@@ -28,7 +28,7 @@ from pyspark.ml.feature import IndexToString, StringIndexer, VectorAssembler
 from pyspark.ml.linalg import Vectors
 from pyspark.ml.tuning import CrossValidator, CrossValidatorModel, ParamGridBuilder
 from pyspark.sql import functions
-from samples import BOOSTERS, TrialWatcher, mixed_frame, numbers, tickets
+from samples import BOOSTERS, NO_TRIALS, TrialWatcher, mixed_frame, numbers, tickets
 from spark_samples import column_of, on_spark, ranks_of, running, trees_of
 
 from distmargin import (
@@ -80,7 +80,8 @@ def vectors(spark):
 
 
 def fit(data, booster=MarginBoostClassifier, eval_set=None, **parameters):
-    parameters = {"n_estimators": 5, "max_leaf_nodes": 20, "subsample": 0.8, **parameters}
+    plain = NO_TRIALS if booster is MarginBoostClassifier else {}
+    parameters = {**plain, "n_estimators": 5, "max_leaf_nodes": 20, "subsample": 0.8, **parameters}
     return booster(**parameters).fit(data, "label", "weight", eval_set=eval_set)
 
 
