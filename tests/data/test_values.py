@@ -193,8 +193,8 @@ def test_columns_that_look_like_ids_warn_once(any_model):
         "Column 'code' differs in every row",
         "Column 'ID' is used as a feature",
     ]
-    if "text_features" in any_model.get_params():  # so it looks only for numbers that all differ
-        rows, expected = IDS.assign(row=np.arange(90)), expected[:1]
+    if "text_features" in any_model.get_params():  # so "code" is read as words
+        rows, expected = IDS.assign(row=np.arange(90)), expected[::2]
     messages = [each for each in warned(any_model.fit, rows, "label") if "drop it" in each]
     if isinstance(any_model, MarginBoostClassifier):  # which tries leaving it out instead
         assert "column row" in any_model.trials_["choice"].tolist()

@@ -57,8 +57,10 @@ def load_with_texts(
 
 def _warn_of_ids(shard: Shard, collective: Collective) -> None:
     """`load_shard` leaves that to an estimator that reads text. Every rank must call this."""
-    doubts = []
-    for feature in sorted(shard.identifiers):
+    doubts, schema = [], shard.schema
+    names = enumerate(schema.display_names() if schema.column_names else ())
+    named = {i for i, name in names if name.lower() == "id" and schema.is_numeric(i)}
+    for feature in sorted(shard.identifiers | named):
         columns = (each.columns(np.array([feature]), 0, each.n_rows)[0] for each in shard.tables)
         rises = not collective.count(int(not all(map(counts_up, columns))))
         name = shard.schema.display_names()[feature]
