@@ -4,8 +4,8 @@ A pass expands some nodes, and all their descendants whose gain reaches `min_gai
 queue then chooses the splits among what has been explored; if it reaches nodes that are not yet
 expanded, they start another pass. `min_gain` is a guess from earlier trees, and affects only the
 time. Within a pass, large nodes are shared by all ranks, which sum their histograms. Small ones
-are handed to one rank, where one thread finishes each. A lone rank with few rows or one
-thread skips all that, and grows the whole tree as such a subtree, which needs no guess.
+are handed to one rank, where one thread finishes each. A lone rank with few rows skips all that,
+and one thread grows the whole tree as such a subtree, which needs no guess.
 """
 
 import math
@@ -40,6 +40,7 @@ _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than th
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _WHOLE_JOB = 2**19  # of the same, that other threads must take to repay the sharing of a root
 _WHOLE_BYTES = 2**27  # of a whole tree's histograms, at the worst
+_CACHED_CELLS = 2**24  # among more, a node's scattered rows cost more than a copy of them
 _SHARING_COST = 4  # a histogram travels twice, and halving a node saves only half of its rows
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
@@ -149,6 +150,7 @@ class Grower:
         n_entries = int(min(max_leaves * len(self._layout.slots), most_filled))
         if (
             self._collective.size > 1
+            or len(self._shared.order) * self._cells_per_row > _CACHED_CELLS
             or self._additions(n_rows) * (1 - 1 / len(self._scratches)) >= _WHOLE_JOB
             or n_entries * self._lanes * 8 > _WHOLE_BYTES
         ):
