@@ -44,6 +44,7 @@ class Evidence(NamedTuple):
     codes: frozenset[int]  # numeric columns that may be ids: many whole numbers, which repeat
     n_independent: float  # rows, or groups
     text_features: frozenset[int] | None  # the user's choice, if there is one
+    kept: tuple[Recipe, ...] = ()  # by the tuner so far. It must not change the number of lists
 
 
 class TrainingRows(NamedTuple):

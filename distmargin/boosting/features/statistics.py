@@ -62,7 +62,12 @@ class Statistics(Derived):
         sizes = {feature: len(values) for feature, values in schema.categories.items()}
         sizes |= dict.fromkeys(schema.texts | evidence.codes, _SAMPLED_ROWS)
         known = sorted(each for each in sizes if evidence.is_free[each])
-        crossed = sorted(sorted(known, key=lambda each: -evidence.gains[each])[:_MOST_CROSSED])
+        # A column of numbers is taken for an id only once its own statistics have helped.
+        doubtful = {
+            each for each in evidence.codes if Recipe("statistics", (each,)) not in evidence.kept
+        }
+        certain = [each for each in known if each not in doubtful]
+        crossed = sorted(sorted(certain, key=lambda each: -evidence.gains[each])[:_MOST_CROSSED])
         large = [(each,) for each in known if sizes[each] >= MAX_BINS]
         small = [(each,) for each in known if _FEWEST_CATEGORIES <= sizes[each] < MAX_BINS]
         crosses = [
@@ -71,7 +76,7 @@ class Statistics(Derived):
             if sizes[a] * sizes[b] >= _FEWEST_CROSSED
         ]
         others = [Recipe("statistics", each) for each in small + crosses]
-        others += [Recipe("count", each) for each in large]
+        others += [Recipe("count", each) for each in large if each[0] in certain]
         return [
             [(Recipe("statistics", each),) for each in large if each[0] not in schema.categories],
             [(each,) for each in others],

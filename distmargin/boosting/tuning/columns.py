@@ -109,29 +109,32 @@ class ColumnTuner:
             yield from self._try(f"max_bins={MAX_BINS}", replace(self.best, max_bins=MAX_BINS))
 
     def _try_families(self) -> Tuning[None]:
-        raw, params = self._raw, self._raw.params
+        raw = self._raw
         self._take([Recipe("words", (e,)) for e in sorted(_named(raw, "text_features") or ())])
         if self._log.is_closed:
             return
-        gains, _ = yield from self._races.gains(self.best)
+        gains = yield from self._races.input_gains(self.best)
         evidence = _evidence(raw, self._bins(), self._left_out, gains)
-        is_additive = params.max_depth == 1 or params.max_leaf_nodes == 2
         for family in FAMILIES:
-            lists = [
-                [each for each in proposals if not (is_additive and len(each[0].sources) > 1)]
-                for proposals in family.propose(evidence)
-            ]
-            if self._log.is_closed:
-                return
-            self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
-            if expected := [(each,) for each in family.expect(evidence)]:
+            if (
+                expected := [(each,) for each in family.expect(evidence)]
+            ) and not self._log.is_closed:
                 verdict = yield from self._races.shows_any_gain(self._with(expected), self.best)
                 yield from self._log.decide(self._titles(expected), *verdict)
                 self.best = self._with(expected) if verdict.is_better else self.best
-            for proposals in lists:
-                yield from self._select(
-                    [each for each in proposals if each[0] not in self.best.recipes]
-                )
+            for number in range(len(family.propose(evidence))):
+                lists = family.propose(evidence._replace(kept=self.best.recipes))
+                if family.has_exclusive_kinds and not self._log.is_closed:  # which share one fit
+                    self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
+                yield from self._select(list(filter(self._is_open, lists[number])))
+
+    def _is_open(self, proposal: Proposal) -> bool:
+        """Trees of one split are meant to be additive, so no column may join two inputs."""
+        params = self._raw.params
+        is_additive = params.max_depth == 1 or params.max_leaf_nodes == 2
+        return proposal[0] not in self.best.recipes and not (
+            is_additive and len(proposal[0].sources) > 1
+        )
 
     def _with(self, proposals: list[Proposal]) -> Candidate:
         return replace(
@@ -142,9 +145,9 @@ class ColumnTuner:
         parts = self._races.fitted(tuple(itertools.chain(*proposals)))
         return ", ".join(each.title(self._raw.schema) for each in parts)
 
-    def _ranked(self, proposals: list[Proposal], is_rough: bool) -> Tuning[list[Proposal]]:
+    def _ranked(self, proposals: list[Proposal]) -> Tuning[list[Proposal]]:
         """By their splits' gain, without those that no tree uses."""
-        _, gains = yield from self._races.gains(self._with(proposals), is_rough)
+        gains = yield from self._races.further_gains(self.best, tuple(itertools.chain(*proposals)))
         totals = {each: sum(gains[recipe] for recipe in each) for each in proposals}
         return sorted((each for each in proposals if totals[each] > 0), key=lambda e: -totals[e])
 
@@ -152,8 +155,9 @@ class ColumnTuner:
         """Try them together, and if that gains, one by one for as long as the rest still would."""
         most = self._raw.params.derived_features
         most = most if type(most) is int else _MOST_PROPOSALS
-        if len(proposals) > most and not self._log.is_closed:
-            proposals = (yield from self._ranked(proposals, is_rough=True))[:most]
+        is_ranked = len(proposals) > most
+        if is_ranked and not self._log.is_closed:
+            proposals = (yield from self._ranked(proposals))[:most]
         if not proposals or self._log.is_closed:
             return
         if len(proposals) == 1:
@@ -164,7 +168,7 @@ class ColumnTuner:
         if not is_better:
             yield from self._log.decide(self._titles(proposals), False, reason)
             return
-        ranked, missed = (yield from self._ranked(proposals, is_rough=False)), 0
+        ranked, missed = proposals if is_ranked else (yield from self._ranked(proposals)), 0
         for each in ranked:
             if (yield from self._try(self._titles([each]), self._with([each]))):
                 missed = 0

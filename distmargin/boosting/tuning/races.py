@@ -6,6 +6,7 @@ few rows drops most candidates and passes the obvious ones. The rest meet again 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from distmargin.boosting.validation.calibration import next_scale
 from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.trees.binning.edges import Bins
+from distmargin.trees.forest import Tree
 
 _CLEAR, _CERTAIN = 1.5, 5  # standard errors
 _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its cost
@@ -30,6 +32,7 @@ _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
 _WIDEST_ROW = 110
 _RANKING_BINS, _RANKING_ROUNDS = 31, 4
+_RANKING_SIZE = 4  # times the usual leaves, so that each of many recipes gets its chance
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,7 @@ class Outcome(NamedTuple):
     losses: Array  # (blocks,): each one's part of the held-out mean loss, in the best round
     shares: Array  # (blocks,): of the held-out weight
     gains: Array  # (features,): of the splits
+    rounds: list[list[Tree]]
 
 
 class Verdict(NamedTuple):
@@ -101,17 +105,31 @@ class Races:
         new = yield from self._outcome(candidate, self._final)
         return Verdict(_paired_gain(old, new)[0] > 0, _described(old, new))
 
-    def gains(
-        self, candidate: Candidate, is_rough: bool = False
-    ) -> Tuning[tuple[Array, dict[Recipe, float]]]:
-        """Of the splits on each input column and on each recipe's. Rough ones cost less."""
-        heat = self._first._replace(n_rounds=_RANKING_ROUNDS) if is_rough else self._first
-        gains = (yield from self._outcome(candidate, heat)).gains
-        n_inputs, parts = self._raw.schema.n_features, self.fitted(candidate.recipes)
-        pieces = np.split(gains[n_inputs:], np.cumsum([each.width for each in parts]))
-        return gains[:n_inputs], {
-            r: math.fsum(own) for r, own in zip(candidate.recipes, pieces, strict=False)
-        }
+    def input_gains(self, candidate: Candidate) -> Tuning[Array]:
+        """Of the splits on each input column."""
+        outcome = yield from self._outcome(candidate, self._first)
+        return outcome.gains[: self._raw.schema.n_features]
+
+    def further_gains(
+        self, incumbent: Candidate, recipes: tuple[Recipe, ...]
+    ) -> Tuning[dict[Recipe, float]]:
+        """Of the splits on each recipe's columns, in a few rounds after the incumbent's.
+
+        From the start, near copies of a strong column would take its gain and add nothing.
+        """
+        rounds = (yield from self._outcome(incumbent, self._first)).rounds
+
+        def run() -> list[float]:
+            own, parts = self.features(incumbent), self.fitted(recipes)
+            bins = own.bins.then(*self._raw.derived_bins(parts, _RANKING_BINS))
+            features = Features(DerivedColumns((*own.derived.parts, *parts)), bins)
+            trial = self._trial(incumbent, features, self._first.share, rounds)
+            trial.advance(_RANKING_ROUNDS)
+            cuts = np.cumsum([len(own.bins.categorical), *(each.width for each in parts)])
+            return list(map(math.fsum, np.split(trial.gains, cuts)[1:-1]))
+
+        gains = yield from self._log.result((incumbent, self._first, recipes), run)
+        return dict(zip(recipes, gains, strict=True))
 
     def fitted(self, recipes: tuple[Recipe, ...]) -> list[Derived]:
         """Those that are new are fitted together, in one pass over the rows."""
@@ -125,8 +143,8 @@ class Races:
             self._inputs[max_bins] = bins, self._raw.groups(bins)
         return self._inputs[max_bins]
 
-    def features(self, candidate: Candidate, derived_bins: int | None = None) -> Features:
-        most, recipes = derived_bins or candidate.max_bins, candidate.recipes
+    def features(self, candidate: Candidate) -> Features:
+        most, recipes = candidate.max_bins, candidate.recipes
         new = tuple(each for each in recipes if (each, most) not in self._bins)
         found = self._raw.derived_bins(self.fitted(new), most)
         self._bins.update(zip(((each, most) for each in new), found, strict=True))
@@ -148,27 +166,38 @@ class Races:
     def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
         return self._log.result((candidate, heat), lambda: self._run(candidate, heat))
 
-    def _run(self, candidate: Candidate, heat: _Heat) -> Outcome:
-        raw, sample = self._raw, self._sample(heat.share)
+    def _trial(
+        self,
+        candidate: Candidate,
+        features: Features,
+        share: float,
+        rounds: Sequence[list[Tree]] = (),
+    ) -> Trial:
+        raw, sample = self._raw, self._sample(share)
         assert sample is not None
-        is_rough = heat.n_rounds == _RANKING_ROUNDS
-        features = self.features(candidate, _RANKING_BINS if is_rough else None)
         rows = raw.binned(
             features, self.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
         )
         plan = replace(
             self._plan,
             learning_rate=_RATE * raw.objective.rate_unit,
-            max_leaves=self._tree_size(heat.share),
+            max_leaves=self._tree_size(share) * (_RANKING_SIZE if rounds else 1),
             category_penalty=candidate.category_penalty,
             subsample=1.0,
         )
         # As if the rows were narrower, or so few trees would miss the useful columns.
         cells = min(raw.size.cells_per_row, _WIDEST_ROW)
-        size = raw.size._replace(n_rows=raw.size.n_rows * heat.share, cells_per_row=cells)
+        size = raw.size._replace(n_rows=raw.size.n_rows * share, cells_per_row=cells)
         params = plan.round_params(raw, size)
-        trial = Trial(raw, params, Dataset(features.bins, rows).split(sample.is_held_out))
-        blocks = raw.folds.blocks(np.asarray(sample.rows.positions)[sample.is_held_out])
+        return Trial(raw, params, Dataset(features.bins, rows).split(sample.is_held_out), rounds)
+
+    def _run(self, candidate: Candidate, heat: _Heat) -> Outcome:
+        trial, sample = (
+            self._trial(candidate, self.features(candidate), heat.share),
+            self._sample(heat.share),
+        )
+        assert sample is not None
+        blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[sample.is_held_out])
         lowest, scale, best_check = math.inf, 1.0, 0
         for check in range(heat.n_rounds // _ROUNDS_PER_CHECK):
             trial.advance(_ROUNDS_PER_CHECK)
@@ -177,7 +206,11 @@ class Races:
                 lowest, best, best_check = loss, trial.held_out.losses.copy(), check
             elif check >= best_check + _PATIENCE:
                 break
-        return Outcome(*trial.held_out.by_block(best, blocks), trial.gains)
+        return Outcome(
+            *trial.held_out.by_block(best, blocks),
+            trial.gains,
+            trial.rounds[: _ROUNDS_PER_CHECK * (best_check + 1)],
+        )
 
     def _tree_size(self, share: float) -> int:
         """One for all candidates, which suits the input's own columns."""

@@ -61,7 +61,7 @@ class Trial:
         self.held_out = Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective)
         self.gains = np.zeros(len(dataset.bins.categorical))  # of each feature's splits
         self._booster = raw.algorithm(raw.row_set(dataset.training), raw.objective, params)
-        self._n_rounds, trees = len(rounds), [tree for each in rounds for tree in each]
+        self.rounds, trees = [*rounds], [tree for each in rounds for tree in each]
         self._booster.replay(trees)
         if trees:
             self.held_out.add(trees)
@@ -74,9 +74,9 @@ class Trial:
         trees = []
         for _ in range(n_rounds):
             if not self.has_ended:
-                self._booster.learner.begin_round(self._n_rounds)
-                trees += self._booster.fit_round()
-                self._n_rounds += 1
+                self._booster.learner.begin_round(len(self.rounds))
+                self.rounds.append(self._booster.fit_round())
+                trees += self.rounds[-1]
         for structure, *_ in trees:
             np.add.at(self.gains, structure.splits["feature"].astype(np.intp), structure.gains)
         if trees:
