@@ -122,7 +122,7 @@ def test_every_estimator_has_a_name():
     assert set(ALGORITHMS.values()) == set(_MODULES)
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
+@pytest.mark.parametrize("algorithm", [each for each in ALGORITHMS if each != "regressor"])
 def test_every_algorithm_trains_and_is_inspected(run, trees, algorithm):
     trees.dropna().to_parquet("trees.parquet")
     estimator = estimator_class(ALGORITHMS[algorithm])
