@@ -68,6 +68,15 @@ def test_released_files_keep_their_predictions(path, tmp_path):
         np.testing.assert_allclose(each.predict_proba(rows), expected[path.stem], rtol=1e-9)
 
 
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("models/v*/targets/*.dmm")), ids=lambda e: e.stem
+)
+def test_released_files_of_other_targets_keep_their_predictions(path):
+    expected, model = json.loads((path.parent / "predictions.json").read_text()), load(path)
+    found = getattr(model, "predict_proba", model.predict)(pd.DataFrame(expected["rows"]))
+    np.testing.assert_allclose(found, expected[path.stem], rtol=1e-9)
+
+
 @pytest.mark.parametrize("name", ["added", "many"])
 def test_what_format_3_brought_keeps_its_predictions(name):
     folder = Path(__file__).parent / "models" / "v3" / "defaults"
