@@ -54,6 +54,7 @@ class Objective(ABC):
     largest_step: ClassVar[float] = 2.0  # of a leaf
     perfect_loss: ClassVar[float] = 1e-7  # its scores resolve no less
     fewest_raced_leaves: ClassVar[int] = 8  # of the trees on which the tuner compares columns
+    raced_rate: ClassVar[float] = 0.5  # of those trees
     n_scores: int  # of each row
 
     @property

@@ -26,6 +26,7 @@ class Tweedie(Numbers):
     metric_names = "mae", "deviance"
     is_in_units_of_y = False
     largest_step = 1.0  # Newton's overshoots far where y is many times mu
+    raced_rate = 0.25  # with rare events, the noise of longer steps hides a column's gain
     perfect_loss = 1e-15
 
     def check(self, targets: Array) -> None:

@@ -27,7 +27,7 @@ from distmargin.trees.forest import Tree
 
 _CLEAR, _CERTAIN = 1.5, 5  # standard errors
 _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its cost
-_RATE, _ROUNDS_PER_CHECK, _PATIENCE = 0.5, 2, 2
+_ROUNDS_PER_CHECK, _PATIENCE = 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
 _WIDEST_ROW = 110
@@ -180,7 +180,7 @@ class Races:
         )
         plan = replace(
             self._plan,
-            learning_rate=_RATE * raw.objective.rate_unit,
+            learning_rate=raw.objective.raced_rate * raw.objective.rate_unit,
             max_leaves=self._tree_size(share) * (_RANKING_SIZE if rounds else 1),
             category_penalty=candidate.category_penalty,
             subsample=1.0,
