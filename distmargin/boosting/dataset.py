@@ -1,6 +1,6 @@
 """From a rank's partitions to binned rows."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -58,9 +58,13 @@ class Dataset:
     bins: Bins
     training: LabelledRows
     validation: LabelledRows | None = None
+    # The training rows with columns that have not learnt from some held-out ones, if those differ.
+    rebinned: Callable[[Array], LabelledRows | None] | None = None
 
     def split(self, is_held_out: Array) -> "Dataset":
-        rows = self.training
+        """Every rank must call this."""
+        rebinned = self.rebinned(is_held_out) if self.rebinned else None
+        rows = self.training if rebinned is None else rebinned
         sides = (rows.reweighted(rows.weights * side) for side in (~is_held_out, is_held_out))
         return Dataset(self.bins, *sides)
 
@@ -239,7 +243,21 @@ class RawRows:
             layout, binned, labels, weights, known.weight_unit, keys, always_drawn, offsets, targets
         )
 
-    def binned_eval_set(self, features: Features, like: FeatureLayout) -> LabelledRows | None:
+    def dataset(
+        self, features: Features, saved: Features, groups: Groups, ignored: frozenset[int]
+    ) -> Dataset:
+        """All training rows, and any `eval_set` with the columns that the model keeps, `saved`."""
+
+        def rebinned(is_held_out: Array) -> LabelledRows | None:
+            own = features.without_fold(self.folds.number_of(is_held_out))
+            return None if own is features else self.binned(own, groups, ignored)
+
+        training = self.binned(features, groups, ignored)
+        return Dataset(
+            features.bins, training, self._binned_eval_set(saved, training.layout), rebinned
+        )
+
+    def _binned_eval_set(self, features: Features, like: FeatureLayout) -> LabelledRows | None:
         if (held := self._eval_set) is None:
             return None
         used = np.flatnonzero(like.features["column"] != UNUSED)

@@ -190,6 +190,11 @@ class Features(NamedTuple):
         parts = tuple(each.for_new_rows() for each in self.derived.parts)
         return Features(DerivedColumns(parts), self.bins)
 
+    def without_fold(self, fold: int) -> "Features":
+        """The same object, if no column learns from that fold."""
+        parts = tuple(each.without_fold(fold) for each in self.derived.parts)
+        return self if parts == self.derived.parts else Features(DerivedColumns(parts), self.bins)
+
 
 def _checked(recipe: Recipe, schema: Schema) -> Recipe:
     is_known = recipe.kind in _FAMILY_OF and all(0 <= e < schema.n_features for e in recipe.sources)

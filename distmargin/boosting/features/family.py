@@ -127,6 +127,10 @@ class Derived(ABC):
         """What a warm start fits to new rows, beside this."""
         return self.recipe
 
+    def without_fold(self, fold: int) -> Self:
+        """For a fit that holds this fold out, whose training rows must not learn from it."""
+        return self
+
     def for_new_rows(self) -> Self:
         """Without what only the training rows need."""
         return self

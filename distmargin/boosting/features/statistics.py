@@ -16,7 +16,6 @@ import pandas as pd
 
 from distmargin._types import Array
 from distmargin.boosting.features.family import (
-    ALL_FOLDS,
     Derived,
     Evidence,
     Proposal,
@@ -52,6 +51,8 @@ class Statistics(Derived):
     # float32 (folds + 1, categories + 1, width). Entry f leaves out the rows of fold f, and the
     # last category is any other. A model keeps only the last entry, which leaves out none.
     values: Array
+    # What the values came from, in mean weights: (folds, categories + 1, k). No model keeps it.
+    sums: Array | None = None
 
     kinds = "statistics", "count"
     learns_from_rows = True
@@ -117,15 +118,17 @@ class Statistics(Derived):
             for sources, blank in blanks.items():
                 places = blank._places(table, start, stop)
                 _sum_codes(places, rows.folds[own], kinds[own], weights[own], codes, sums[sources])
-        sums = {sources: collective.allreduce(each) for sources, each in sums.items()}
-        summarise = {"statistics": _means, "count": _counts}
+        for sources, own in sums.items():
+            own = collective.allreduce(own)
+            sums[sources] = own / (own[..., -1].sum() / observations.count)
         return [
             cls(
-                recipe,
-                blanks[recipe.sources].categories,
-                summarise[recipe.kind](sums[recipe.sources], observations.count).astype(np.float32),
+                each,
+                blanks[each.sources].categories,
+                _SUMMARIES[each.kind](sums[each.sources]),
+                sums[each.sources],
             )
-            for recipe in recipes
+            for each in recipes
         ]
 
     @property
@@ -148,7 +151,14 @@ class Statistics(Derived):
         return values
 
     def for_new_rows(self) -> Self:
-        return replace(self, values=self.values[-1:].copy())
+        return replace(self, values=self.values[-1:].copy(), sums=None)
+
+    def without_fold(self, fold: int) -> Self:
+        """Trees that also split on the category could read that fold's labels from the others."""
+        if self.sums is None:
+            return self
+        sums = self.sums * (np.arange(N_FOLDS) != fold)[:, None, None]
+        return replace(self, values=_SUMMARIES[self.recipe.kind](sums)) if sums.any() else self
 
     def arrays(self) -> dict[str, Array]:
         return {"categories": self.categories, "values": self.values[-1]}
@@ -219,24 +229,25 @@ def _class_codes(n_classes: int) -> Array:
     return np.column_stack([codes, np.ones(n_classes)]).astype(np.int64)
 
 
-def _out_of_fold(sums: Array, n_rows: float) -> Array:
-    """The `sums` (folds, categories + 1, k) without each fold, then whole, in mean weights."""
+def _out_of_fold(sums: Array) -> Array:
+    """The `sums` (folds, categories + 1, k) without each fold, and then whole."""
     whole = sums.sum(axis=0)
-    rest = np.concatenate([whole - sums, whole[None]]) / (whole[:, -1].sum() / n_rows)
+    rest = np.concatenate([whole - sums, whole[None]])
     rest[:, -1] = 0  # a category without statistics is like one that no other fold has
     return np.asarray(rest)
 
 
-def _counts(sums: Array, n_rows: float) -> Array:
-    """New rows get as many as four folds have, which is what the trees learnt from."""
-    counts = _out_of_fold(sums, n_rows)[..., -1:]
-    counts[ALL_FOLDS] *= (N_FOLDS - 1) / N_FOLDS
-    return counts
+def _counts(sums: Array) -> Array:
+    """Each as if of four fifths of the rows, however many its own folds have."""
+    counts, weights = _out_of_fold(sums)[..., -1:], sums[..., -1].sum(axis=1)
+    counted = np.append(weights.sum() - weights, weights.sum())
+    usual = weights.sum() * (N_FOLDS - 1) / max(np.count_nonzero(weights), 1)
+    return np.asarray(counts * (usual / np.maximum(counted, 1))[:, None, None], np.float32)
 
 
-def _means(sums: Array, n_rows: float) -> Array:
+def _means(sums: Array) -> Array:
     """Shrunk as much as best predicts each fold from the others."""
-    rest, overall = _out_of_fold(sums, n_rows), sums.sum(axis=(0, 1))
+    rest, overall = _out_of_fold(sums), sums.sum(axis=(0, 1))
     prior = overall[:-1] / overall[-1]
     # Of each category's deviations from the prior, in the other folds and in each fold itself.
     known = rest[..., :-1] - rest[..., -1:] * prior
@@ -248,7 +259,11 @@ def _means(sums: Array, n_rows: float) -> Array:
         divisors = rest[:N_FOLDS, :, -1] + prior_rows
         return float(((squares / divisors - 2 * products) / divisors).sum())
 
-    return np.asarray(prior + known / (rest[..., -1:] + min(_PRIOR_ROWS, key=squared_error)))
+    prior_rows = min(_PRIOR_ROWS, key=squared_error)
+    return np.asarray(prior + known / (rest[..., -1:] + prior_rows), np.float32)
+
+
+_SUMMARIES = {"statistics": _means, "count": _counts}
 
 
 @kernel

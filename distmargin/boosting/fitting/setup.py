@@ -83,8 +83,7 @@ def set_up(start: Start, data: RankData, collective: Collective, threads: Thread
         for tree in trees
         for each in np.unique(tree.structure.splits["feature"])
     }
-    training = raw.binned(features, groups, plan.ignored - used)
-    dataset = Dataset(features.bins, training, raw.binned_eval_set(saved, training.layout))
+    dataset = raw.dataset(features, saved, groups, plan.ignored - used)
     check_memory(data, training_bytes(dataset, raw), collective)
     if earlier is None:
         plan = yield from tuner.choose_size(raw, plan, dataset, log)

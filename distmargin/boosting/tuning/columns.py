@@ -60,10 +60,10 @@ class ColumnTuner:
     def _take(self, recipes: list[Recipe]) -> None:
         self.best = replace(self.best, recipes=with_recipes(self.best.recipes, recipes))
 
-    def _try(self, choice: str, candidate: Candidate) -> Tuning[bool]:
+    def _try(self, choice: str, candidate: Candidate, n_changes: int = 1) -> Tuning[bool]:
         if self._log.is_closed:
             return False
-        is_better, reason = yield from self._races.compare(candidate, self.best)
+        is_better, reason = yield from self._races.compare(candidate, self.best, n_changes)
         yield from self._log.decide(choice, is_better, reason)
         if is_better:
             self.best = candidate
@@ -178,7 +178,7 @@ class ColumnTuner:
                 break
         # Each may add too little to show, or nothing without another.
         if rest := [each for each in ranked if each[0] not in self.best.recipes]:
-            yield from self._try(self._titles(rest), self._with(rest))
+            yield from self._try(self._titles(rest), self._with(rest), len(rest))
 
 
 def presumed_recipes(raw: RawRows, bins: Bins, left_out: frozenset[int]) -> list[Recipe]:

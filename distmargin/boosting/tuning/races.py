@@ -86,7 +86,11 @@ class Races:
     def are_possible(self) -> bool:
         return self._sample(self._first.share) is not None
 
-    def compare(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
+    def compare(
+        self, candidate: Candidate, incumbent: Candidate, n_changes: int = 1
+    ) -> Tuning[Verdict]:
+        """Several changes at once must together be as clear as each would have to be."""
+        clear = min(_CLEAR * math.sqrt(n_changes), _CERTAIN)
         # The smaller the first heat is beside the final, the less it may ask.
         promising = _CLEAR * self._first.share / self._final.share
         for heat in (self._first, self._final):
@@ -97,7 +101,7 @@ class Races:
             lead = gain / max(error, 1e-9 * loss, 1e-300)
             if not promising < lead < _CERTAIN:
                 break
-        return Verdict(lead > _CLEAR and gain > _LEAST_GAIN * loss, _described(old, new))
+        return Verdict(lead > clear and gain > _LEAST_GAIN * loss, _described(old, new))
 
     def shows_any_gain(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
         """For a candidate that usually gains, but by less than a short trial can prove."""
@@ -175,6 +179,9 @@ class Races:
     ) -> Trial:
         raw, sample = self._raw, self._sample(share)
         assert sample is not None
+        features = features.without_fold(
+            raw.folds.number_of(sample.is_held_out, sample.rows.positions)
+        )
         rows = raw.binned(
             features, self.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
         )

@@ -67,6 +67,11 @@ class Folds:
     def keep_in_training(self, rows: Array) -> None:
         self.is_needed = self.is_needed | rows
 
+    def number_of(self, is_held_out: Array, rows: Array | slice = slice(None)) -> int:
+        """The last fold that a split holds out, in whole or in part."""
+        last = self._collective.max(self._positions[rows].max(initial=0, where=is_held_out))
+        return int(last) // (_POSITIONS // N_FOLDS)
+
     def blocks(self, rows: Array) -> Array:
         """Each row's block. One group or one time shows no spread, so then the rows must."""
         blocks = np.asarray(self._positions[rows] // (_POSITIONS // N_BLOCKS))

@@ -99,6 +99,20 @@ def test_statistics_are_shrunk_shares(columns):
     np.testing.assert_allclose(count, 0.8 * sizes[:, 0], rtol=1e-6)
 
 
+@pytest.mark.parametrize("options", [{}, {"early_stopping": True, "validation_fraction": 0.2}])
+def test_held_out_labels_do_not_reach_the_trees_through_statistics(options):
+    """Trees that also split on the category itself could read them from the other folds' rows."""
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"shop": rng.integers(200, size=12_000).astype(str), "x": rng.random(12_000)}
+    )
+    frame["label"] = rng.integers(2, size=12_000)
+    model = MarginBoostClassifier(
+        derived_features=[("statistics", "shop")], category_penalty=0, max_leaf_nodes=300, **options
+    )
+    assert model.fit(frame[:2000], "label").validation_["log_loss"] > 0.685
+
+
 def test_a_cross_of_two_id_columns_is_found():
     def draw(n_rows, seed):
         cells = np.random.default_rng(seed).integers(40, size=(n_rows, 2))
