@@ -85,6 +85,14 @@ def test_what_format_3_brought_keeps_its_predictions(name):
     np.testing.assert_allclose(found, expected["probabilities"], rtol=1e-9)
 
 
+@pytest.mark.parametrize("name", ["booster", "svm", "kernel"])
+def test_what_format_4_brought_keeps_its_predictions(name):
+    folder = Path(__file__).parent / "models" / "v4" / "business"
+    expected = json.loads((folder / "predictions.json").read_text())
+    found = load(folder / f"{name}.dmm").decision_function(pd.DataFrame(expected["rows"]))
+    np.testing.assert_allclose(found, expected[name], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("name", "member", "change"),
     [

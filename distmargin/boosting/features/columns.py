@@ -22,7 +22,7 @@ from distmargin.model_file import ModelFile, require
 from distmargin.trees.binning.edges import Bins
 
 # In the order in which the tuner tries them.
-FAMILIES: tuple[type[Derived], ...] = Words, Calendar, Statistics, Copy, Pair
+FAMILIES: tuple[type[Derived], ...] = Words, Copy, Pair, Calendar, Statistics
 
 _FAMILY_OF = {kind: family for family in FAMILIES for kind in family.kinds}
 _MAX_RECIPES = 2**14

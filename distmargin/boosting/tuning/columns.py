@@ -152,32 +152,26 @@ class ColumnTuner:
         return sorted((each for each in proposals if totals[each] > 0), key=lambda e: -totals[e])
 
     def _select(self, proposals: list[Proposal]) -> Tuning[None]:
-        """Try them together, and if that gains, one by one for as long as the rest still would."""
+        """Try them one by one from the likeliest, for as long as all together would still gain."""
         most = self._raw.params.derived_features
         most = most if type(most) is int else _MOST_PROPOSALS
-        is_ranked = len(proposals) > most
-        if is_ranked and not self._log.is_closed:
+        if len(proposals) > 1 and not self._log.is_closed:
             proposals = (yield from self._ranked(proposals))[:most]
-        if not proposals or self._log.is_closed:
-            return
-        if len(proposals) == 1:
-            yield from self._try(self._titles(proposals), self._with(proposals))
-            return
-        together = self._with(proposals)
-        is_better, reason = yield from self._races.compare(together, self.best)
-        if not is_better:
-            yield from self._log.decide(self._titles(proposals), False, reason)
-            return
-        ranked, missed = proposals if is_ranked else (yield from self._ranked(proposals)), 0
-        for each in ranked:
-            if (yield from self._try(self._titles([each]), self._with([each]))):
-                missed = 0
-                if not (yield from self._races.compare(together, self.best)).is_better:
-                    return
-            elif (missed := missed + 1) == _MOST_MISSES:
+        together, missed = self._with(proposals), 0
+        for number, each in enumerate(proposals, 1):
+            is_kept = yield from self._try(self._titles([each]), self._with([each]))
+            if len(proposals) == 1 or self._log.is_closed:
+                return
+            if (missed := 0 if is_kept else missed + 1) == _MOST_MISSES:
                 break
+            if (is_kept or number == 1) and together != self.best:
+                is_better, reason = yield from self._races.compare(together, self.best)
+                if not is_better:
+                    rest = [each for each in proposals if self._is_open(each)]
+                    yield from self._log.decide(self._titles(rest), False, reason)
+                    return
         # Each may add too little to show, or nothing without another.
-        if rest := [each for each in ranked if each[0] not in self.best.recipes]:
+        if rest := list(filter(self._is_open, proposals)):
             yield from self._try(self._titles(rest), self._with(rest), len(rest))
 
 

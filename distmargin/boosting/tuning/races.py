@@ -30,6 +30,7 @@ _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its c
 _ROUNDS_PER_CHECK, _PATIENCE = 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
+_FINAL_HELD_OUT, _FINAL_FOLDS = 2500, 3  # few rows meet on several folds
 _WIDEST_ROW = 110
 _RANKING_BINS, _RANKING_ROUNDS = 31, 4
 _RANKING_SIZE = 4  # times the usual leaves, so that each of many recipes gets its chance
@@ -60,11 +61,12 @@ class Verdict(NamedTuple):
 class _Heat(NamedTuple):
     share: float  # of the rows
     n_rounds: int
+    n_folds: int = 1
 
 
 class _Sample(NamedTuple):
     rows: TakenRows
-    is_held_out: Array
+    splits: list[Array]  # which rows each holds out
 
 
 class Races:
@@ -76,7 +78,10 @@ class Races:
         most = min(_FINAL_ROWS, _FINAL_CELLS / (raw.size.cells_per_row + raw.objective.n_scores))
         first = min(max(n_rows / 4, _FIRST_ROWS[0]), _FIRST_ROWS[1], most)
         self._first = _Heat(min(first / n_rows, 1), _FIRST_ROUNDS)
-        self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS)
+        n_folds = min(
+            max(round(_FINAL_HELD_OUT * N_FOLDS / raw.folds.n_independent), 1), _FINAL_FOLDS
+        )
+        self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS, n_folds)
         self._samples: dict[float, _Sample | None] = {}
         self._first_leaves = 0
         self._inputs: dict[int, tuple[Bins, Groups]] = {}
@@ -92,7 +97,7 @@ class Races:
         """Several changes at once must together be as clear as each would have to be."""
         clear = min(_CLEAR * math.sqrt(n_changes), _CERTAIN)
         # The smaller the first heat is beside the final, the less it may ask.
-        promising = _CLEAR * self._first.share / self._final.share
+        promising = _CLEAR * self._first.share / self._final.share / math.sqrt(self._final.n_folds)
         for heat in (self._first, self._final):
             old = yield from self._outcome(incumbent, heat)
             new = yield from self._outcome(candidate, heat)
@@ -127,7 +132,7 @@ class Races:
             own, parts = self.features(incumbent), self.fitted(recipes)
             bins = own.bins.then(*self._raw.derived_bins(parts, _RANKING_BINS))
             features = Features(DerivedColumns((*own.derived.parts, *parts)), bins)
-            trial = self._trial(incumbent, features, self._first.share, rounds)
+            trial = self._trial(incumbent, features, self._first.share, 0, rounds)
             trial.advance(_RANKING_ROUNDS)
             cuts = np.cumsum([len(own.bins.categorical), *(each.width for each in parts)])
             return list(map(math.fsum, np.split(trial.gains, cuts)[1:-1]))
@@ -163,8 +168,8 @@ class Races:
             salt = seed_for(raw.params.random_state, "trials")
             is_drawn = draw(raw.observations.keys, salt, share) | raw.observations.is_needed
             rows = np.flatnonzero(is_drawn & (raw.observations.weights > 0))
-            splits = raw.folds.splits(1 / N_FOLDS, rows=rows)
-            self._samples[share] = _Sample(raw.take(rows), splits[0]) if splits else None
+            splits = raw.folds.splits(1 / N_FOLDS, self._final.n_folds, rows)
+            self._samples[share] = _Sample(raw.take(rows), splits) if splits else None
         return self._samples[share]
 
     def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
@@ -175,13 +180,13 @@ class Races:
         candidate: Candidate,
         features: Features,
         share: float,
+        split: int,
         rounds: Sequence[list[Tree]] = (),
     ) -> Trial:
         raw, sample = self._raw, self._sample(share)
         assert sample is not None
-        features = features.without_fold(
-            raw.folds.number_of(sample.is_held_out, sample.rows.positions)
-        )
+        is_held_out = sample.splits[split]
+        features = features.without_fold(raw.folds.number_of(is_held_out, sample.rows.positions))
         rows = raw.binned(
             features, self.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
         )
@@ -196,28 +201,19 @@ class Races:
         cells = min(raw.size.cells_per_row, _WIDEST_ROW)
         size = raw.size._replace(n_rows=raw.size.n_rows * share, cells_per_row=cells)
         params = plan.round_params(raw, size)
-        return Trial(raw, params, Dataset(features.bins, rows).split(sample.is_held_out), rounds)
+        return Trial(raw, params, Dataset(features.bins, rows).split(is_held_out), rounds)
 
     def _run(self, candidate: Candidate, heat: _Heat) -> Outcome:
-        trial, sample = (
-            self._trial(candidate, self.features(candidate), heat.share),
-            self._sample(heat.share),
-        )
+        """The folds' blocks differ, so their outcomes add up."""
+        features, sample = self.features(candidate), self._sample(heat.share)
         assert sample is not None
-        blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[sample.is_held_out])
-        lowest, scale, best_check = math.inf, 1.0, 0
-        for check in range(heat.n_rounds // _ROUNDS_PER_CHECK):
-            trial.advance(_ROUNDS_PER_CHECK)
-            scale = next_scale(scale, trial.held_out.measure(scale))
-            if (loss := trial.held_out.measure(scale, differentiate=False).loss) < lowest:
-                lowest, best, best_check = loss, trial.held_out.losses.copy(), check
-            elif check >= best_check + _PATIENCE:
-                break
-        return Outcome(
-            *trial.held_out.by_block(best, blocks),
-            trial.gains,
-            trial.rounds[: _ROUNDS_PER_CHECK * (best_check + 1)],
-        )
+        outcomes = []
+        for split, is_held_out in enumerate(sample.splits[: heat.n_folds]):
+            trial = self._trial(candidate, features, heat.share, split)
+            blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[is_held_out])
+            outcomes.append(_best_of(trial, heat.n_rounds, blocks))
+        losses, shares = np.mean([each[:2] for each in outcomes], axis=0)
+        return outcomes[0]._replace(losses=losses, shares=shares)
 
     def _tree_size(self, share: float) -> int:
         """One for all candidates, which suits the input's own columns."""
@@ -226,15 +222,30 @@ class Races:
             plain = Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
             groups = self.inputs(plain.max_bins)[1]
             rows = raw.binned(self.features(plain), groups, plain.ignored, sample.rows)
-            self._first_leaves, _ = tree_size(
-                raw, rows, sample.is_held_out, raw.size.n_rows * first
-            )
+            self._first_leaves, _ = tree_size(raw, rows, sample.splits[0], raw.size.n_rows * first)
         # Half the fit's size, because long steps on large trees would learn mostly noise.
         leaves = max(
             round(self._first_leaves * math.sqrt(share / first) / 2),
             raw.objective.fewest_raced_leaves,
         )
         return min(leaves, self._plan.max_leaves)
+
+
+def _best_of(trial: Trial, n_rounds: int, blocks: Array) -> Outcome:
+    """Advance it until it stops improving. `blocks` are its held-out rows'."""
+    lowest, scale, best_check = math.inf, 1.0, 0
+    for check in range(n_rounds // _ROUNDS_PER_CHECK):
+        trial.advance(_ROUNDS_PER_CHECK)
+        scale = next_scale(scale, trial.held_out.measure(scale))
+        if (loss := trial.held_out.measure(scale, differentiate=False).loss) < lowest:
+            lowest, best, best_check = loss, trial.held_out.losses.copy(), check
+        elif check >= best_check + _PATIENCE:
+            break
+    return Outcome(
+        *trial.held_out.by_block(best, blocks),
+        trial.gains,
+        trial.rounds[: _ROUNDS_PER_CHECK * (best_check + 1)],
+    )
 
 
 def _described(old: Outcome, new: Outcome) -> str:

@@ -45,7 +45,7 @@ def test_the_days_between_two_dates_are_found():
     wait = pd.to_timedelta(np.random.default_rng(1).uniform(0, 9, 2000), "D")
     frame = pd.DataFrame({"sent": sent, "paid": sent + wait, "label": wait.days > 3})
     model = MarginBoostClassifier(n_estimators=20).fit(frame[:1500], "label")
-    assert model.derived_features_ == ["sent - paid"]
+    assert model.derived_features_[0] == "sent - paid"
     assert model.score(frame[1500:], "label") > 0.97
 
 

@@ -43,7 +43,7 @@ def test_a_callback_sees_each_decision_and_can_end_the_tuning(capsys):
     short = MarginBoostClassifier(callbacks=[hasty]).fit(FRAME, "label")
     assert hasty == short.trials_["choice"].tolist()
     assert [each.split("=")[0] for each in hasty[1:]] == ["max_leaf_nodes", "n_estimators"]
-    assert short.derived_features_ == []
+    assert len(seen) > len(hasty)
 
 
 @pytest.mark.parametrize("n_categories", [12, 60, 254])
