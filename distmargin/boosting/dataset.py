@@ -65,8 +65,8 @@ class Dataset:
         """Every rank must call this."""
         rebinned = self.rebinned(is_held_out) if self.rebinned else None
         rows = self.training if rebinned is None else rebinned
-        sides = (rows.reweighted(rows.weights * side) for side in (~is_held_out, is_held_out))
-        return Dataset(self.bins, *sides)
+        training = rows.reweighted(rows.weights * ~is_held_out)
+        return Dataset(self.bins, training, rows.reweighted(rows.weights * is_held_out))
 
 
 class RawRows:

@@ -118,9 +118,9 @@ class Statistics(Derived):
             for sources, blank in blanks.items():
                 places = blank._places(table, start, stop)
                 _sum_codes(places, rows.folds[own], kinds[own], weights[own], codes, sums[sources])
-        for sources, own in sums.items():
-            own = collective.allreduce(own)
-            sums[sources] = own / (own[..., -1].sum() / observations.count)
+        for sources, local in sums.items():
+            total = collective.allreduce(local)
+            sums[sources] = total / (total[..., -1].sum() / observations.count)
         return [
             cls(
                 each,

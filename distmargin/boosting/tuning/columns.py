@@ -116,9 +116,8 @@ class ColumnTuner:
         gains = yield from self._races.input_gains(self.best)
         evidence = _evidence(raw, self._bins(), self._left_out, gains)
         for family in FAMILIES:
-            if (
-                expected := [(each,) for each in family.expect(evidence)]
-            ) and not self._log.is_closed:
+            expected: list[Proposal] = [(each,) for each in family.expect(evidence)]
+            if expected and not self._log.is_closed:
                 verdict = yield from self._races.shows_any_gain(self._with(expected), self.best)
                 yield from self._log.decide(self._titles(expected), *verdict)
                 self.best = self._with(expected) if verdict.is_better else self.best
