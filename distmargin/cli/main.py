@@ -103,7 +103,7 @@ def _examples(*lines: str) -> str:
 @click.version_option(__version__, message="distmargin %(version)s")
 @click.pass_context
 def main(context: click.Context) -> None:
-    """Train a multi-class classifier on a labelled table, see how good it is, and use it."""
+    """Train a classifier or a regressor on a labelled table, see how good it is, and use it."""
     if context.invoked_subcommand is None:
         click.echo(context.get_help())
 
@@ -219,7 +219,7 @@ def predict(**arguments: Any) -> None:
 @click.argument("model_path", metavar="MODEL")
 @click.argument("pattern", metavar="DATA")
 @_json
-@click.option("--label", metavar="COLUMN", help="The column of classes, if not as in training.")
+@click.option("--label", metavar="COLUMN", help="The label's column, if not as in training.")
 @_other_columns
 @drop_unlabelled
 @reading_options

@@ -103,7 +103,8 @@ SHARED_DOCUMENTATION = """
 
         A list gives them exactly, each as a kind and its columns, such as `("difference", "a",
         "b")`. The kinds are "sum", "difference", "statistics" and "count" (of one column or two),
-        "words", "word scores", "time of day", "weekday", "month", "day of month" and "minute".
+        "words", "word scores", "time of day", "weekday", "month", "day of month", "minute" and
+        "copy" (of a number, with 255 bins).
     ignored_features : "auto", None, or list of names or positions
         Columns that no tree splits on, though derived ones may use them. "auto" takes a frame's
         columns of whole numbers that all differ, if they are named as ids. MarginBoost also takes

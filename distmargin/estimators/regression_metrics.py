@@ -10,7 +10,7 @@ from distmargin.data.schema import Schema
 from distmargin.data.targets import code_targets
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class RegressionMetrics:
     """What `evaluate` gives for a regressor. Add two to pool their rows.
 
@@ -39,6 +39,10 @@ class RegressionMetrics:
             self._squares + other._squares,
             self._sizes + other._sizes,
         )
+
+    def __repr__(self) -> str:
+        figures = f"rmse={self.rmse:.5g}, mae={self.mae:.5g}, r2={self.r2:.4f}"
+        return f"RegressionMetrics(n_rows={self.n_rows}, {figures})"
 
     @property
     def rmse(self) -> float:

@@ -63,7 +63,7 @@ class Roles:
             label = "label"
         if label is None:
             raise ValueError(
-                f"Say which column of {fileset.name} holds the classes, as in "
+                f"Say which column of {fileset.name} to predict, as in "
                 f"--label {shlex.quote(_likely_label(fileset))}. {fileset.listing()}"
             )
         roles = cls(

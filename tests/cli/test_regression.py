@@ -9,6 +9,7 @@ import pytest
 from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
 
 import distmargin
+from distmargin.metrics import evaluate
 
 
 def test_a_label_of_numbers(run):
@@ -38,6 +39,7 @@ def test_a_label_of_numbers(run):
         {"rows": 200} | {k: f(test.price, expected) for k, f in measures.items()}
     )
     assert figures["r2"] > 0.98
+    assert f"r2={figures['r2']:.4f}" in repr(evaluate(distmargin.load("m.dmm"), test, "price"))
     assert "1 output in price" in run("inspect m.dmm").stdout
 
     test.to_csv("bare.csv", index=False, header=False)
