@@ -99,6 +99,8 @@ def _add_numbers(graph: Graph, sums: str, objective: Numbers) -> None:
     found = graph("Add", graph("Mul", sums, objective.spreads), objective.centres)
     if isinstance(objective, Tweedie):
         found = graph("Exp", found)
+    elif type(objective).predictions is not Numbers.predictions:
+        raise ValueError(f"The link of {type(objective).__name__} cannot be exported to ONNX.")
     if objective.n_scores == 1:
         graph.output("prediction", graph("Gather", found, 0, axis=1), np.float64)
     else:

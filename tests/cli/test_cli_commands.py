@@ -304,7 +304,7 @@ def test_dates_and_marks_mean_the_same_in_every_later_file_and_in_python(run):
 
 def test_the_estimator_s_doubts_about_ids_name_the_option(run, trees):
     trees.assign(row=range(120), user=[f"u{i}" for i in range(120)]).to_csv("t.csv", index=False)
-    said = run(f"train t.csv --label species {QUICK}").stderr
+    said = run("train t.csv --label species --algorithm xgboost " + QUICK).stderr
     assert re.findall(r"Column '(\w+)' .* with --ignore", said) == ["row", "user"]
 
 

@@ -147,7 +147,9 @@ def test_wide_sparse_data_stays_sparse_and_tells_zero_from_nan():
 @pytest.mark.parametrize("margin", ["absolute", "relative"])
 @pytest.mark.parametrize("class_weight", [None, "balanced", {0: 0.1, 2: 3}])
 def test_integer_weights_repeat_or_drop_rows(blobs, margin, class_weight):
-    X, y = blobs[0].round(1), blobs[1]
+    # Beside rows that repeat, the weights of a discrete table are importance and not counts.
+    X, firsts = np.unique(blobs[0].round(1), axis=0, return_index=True)
+    y = blobs[1][firsts]
     counts = np.random.default_rng(0).integers(4, size=len(y))
     params = {"margin": margin, "class_weight": class_weight, "early_stopping": True}
     weighted = fit(X, y, counts, n_estimators=4, **params)

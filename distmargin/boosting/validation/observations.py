@@ -27,6 +27,7 @@ PIECES = 20  # the most rows into which a count is cut
 
 _HEAVY = 4  # mean weights, from which a draw that took or left a row whole would be too noisy
 _PROFILED_ROWS, _MOST_PROFILED_COLUMNS = 2**11, 2**10
+_ENOUGH_FOR_A_DIVISOR = 100  # counts, which share none by chance
 _POSSIBLE_PER_KNOWN = 10  # rows, at most, in a discrete table
 _MOST_WHOLE_NUMBERS, _MOST_FRACTIONS = 255, 32  # in a numeric column of a discrete table
 
@@ -150,7 +151,7 @@ class Observations:
         # Rows of one kind cannot be told apart, so numbering them in any order gives the same keys.
         kinds = self.shard.with_context(mix_each(kinds, self.shard.weights.view(np.uint64)))
         counts, numbers = tally(kinds, np.ones(len(kinds), np.int64), collective)
-        times = self._times_repeated(counts) if self.pieces is None else 1
+        times = self._times_repeated(counts[numbers == 0]) if self.pieces is None else 1
         self.count /= times
         self.keys = mix_each(mix_each(kinds, numbers // times), seed_for("observations"))
         if self.pieces is not None:  # pieces of one kind are in one place, so they need no tally
@@ -158,9 +159,10 @@ class Observations:
 
     def _times_repeated(self, counts: Array) -> int:
         """How often the whole table is there. Counts that are all equal show only a design."""
-        own = [int(np.gcd.reduce(counts)), int(counts.max(initial=0))]
-        divisors, largest = zip(*self._collective.allgather_json(own), strict=True)
-        return math.gcd(*divisors) if math.gcd(*divisors) < max(largest) else 1
+        own = [len(counts), int(np.gcd.reduce(counts)), int(counts.max(initial=0))]
+        sizes, divisors, largest = zip(*self._collective.allgather_json(own), strict=True)
+        divisor = math.gcd(*divisors)
+        return divisor if sum(sizes) >= _ENOUGH_FOR_A_DIVISOR and divisor < max(largest) else 1
 
     def _cut_counts(self) -> Array:
         """Cut each row into whole pieces, which folds can share. Returns each piece's old row."""
