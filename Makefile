@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet $(PIP_OPTIONS) --constraint constraints.txt --editable
 
-.PHONY: covertype development test lint acceptance benchmark docs wheel
+.PHONY: covertype development test lint acceptance bounds benchmark docs wheel
 
 covertype: $(VENV)/.core
 	$(BIN)/dask-submit --workers 2 jobs/covertype.py $(ARGS)
@@ -20,9 +20,14 @@ lint: $(VENV)/.development
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-acceptance: $(VENV)/.development
+acceptance: bounds
 	.ci/network-tools
-	$(BIN)/pytest -m "acceptance or kernels" --timeout 1800 $(ARGS)
+	$(BIN)/pytest -m acceptance --timeout 1800 $(ARGS)
+
+# Kernels do not check their indices, except here.
+bounds: $(VENV)/.development
+	NUMBA_BOUNDSCHECK=1 NUMBA_CACHE_DIR="$(CURDIR)/build/checked-kernels" \
+		$(BIN)/pytest -m "kernels and not acceptance" --timeout 900
 
 benchmark: $(VENV)/.benchmark
 	$(BIN)/python benchmarks/run.py $(ARGS)

@@ -87,6 +87,7 @@ def test_covertype_job(small_covertype, tmp_path):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /proc")
+@pytest.mark.acceptance
 def test_covertype_job_resumes_where_only_the_driver_sees_the_files(
     job, small_covertype, monkeypatch, capsys
 ):

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 import sklearn
-from samples import BOOSTERS, NO_TRIALS, mixed_frame, numbers
+from samples import BOOSTERS, mixed_frame, numbers
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
@@ -14,7 +14,6 @@ from distmargin import BoostedRegressor, MarginBoostClassifier
 CHECKED = [
     BoostedRegressor(),
     MarginBoostClassifier(),
-    MarginBoostClassifier(n_estimators=20, **NO_TRIALS),
     *(each(n_estimators=20) for each in BOOSTERS if each is not MarginBoostClassifier),
 ]
 

@@ -67,6 +67,7 @@ def booster(**parameters):
     return MarginBoostClassifier(**{"n_estimators": 5, "max_leaf_nodes": 20, **parameters})
 
 
+@pytest.mark.acceptance
 class TestLocalServer:
     @pytest.fixture(scope="class")
     @staticmethod
