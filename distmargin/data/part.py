@@ -10,9 +10,9 @@ from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
 
 from distmargin._types import Array
+from distmargin.compute.packing import ColumnMatrix
 from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.frames import as_frame, as_series
-from distmargin.data.packing import ColumnMatrix
 
 
 class Role(NamedTuple):

@@ -21,8 +21,8 @@ from typing import IO, Any
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.compute.packing import Packing, pack
 from distmargin.data.memory import size_of
-from distmargin.data.packing import Packing, pack
 from distmargin.data.part import Part
 
 # The share of a disk that stays free. YARN gives up a disk with under 10%. The kubelet evicts pods
