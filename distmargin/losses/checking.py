@@ -18,7 +18,7 @@ def check_loss(loss: Loss) -> None:
     name = repr(loss)
     points = np.concatenate([_MARGINS - _STEP, _MARGINS, _MARGINS + _STEP])
     values, slopes, curvatures = (
-        _evaluate(loss, method, points).reshape(3, -1)
+        evaluate(loss, method, points).reshape(3, -1)
         for method in ("value", "derivative", "second_derivative")
     )
     if (wrong := _disagrees(values, slopes[1])).any():
@@ -70,14 +70,15 @@ def check_regression_loss(loss: RegressionLoss, y: Array, scores: Array) -> None
         raise ValueError(f"{loss!r} is not convex, so its steps could climb. Use a convex loss.")
 
 
-def evaluate(loss: RegressionLoss, method: str, y: Array, scores: Array) -> Array:
+def evaluate(loss: Loss | RegressionLoss, method: str, *arguments: Array) -> Array:
     """One of a user's methods, which may not change its arguments."""
-    result = getattr(loss, method)(y.copy(), scores.copy())
-    is_array = isinstance(result, np.ndarray) and result.shape == y.shape
+    result = getattr(loss, method)(*(argument.copy() for argument in arguments))
+    is_array = isinstance(result, np.ndarray) and result.shape == arguments[0].shape
     if not (is_array and np.isfinite(result).all()):
+        noun = "target" if isinstance(loss, RegressionLoss) else "margin"
         raise ValueError(
-            f"{loss!r}.{method} must return a NumPy array with one finite number for each target, "
-            "in the targets' shape. For a constant, use np.full_like(y, ...)."
+            f"{loss!r}.{method} must return a NumPy array with one finite number for each {noun}, "
+            f"in the {noun}s' shape. For a constant, use np.full_like({noun}s, ...)."
         )
     return np.ascontiguousarray(result, np.float64)
 
@@ -87,17 +88,6 @@ def negative_loss(loss: Loss) -> str:
         f"{loss!r} has negative values, but the duality gap is a share of the "
         "objective. Add a constant to it; that changes no prediction."
     )
-
-
-def _evaluate(loss: Loss, method: str, margins: Array) -> Array:
-    result = getattr(loss, method)(margins.copy())
-    is_array = isinstance(result, np.ndarray) and result.shape == margins.shape
-    if not (is_array and np.isfinite(result).all()):
-        raise ValueError(
-            f"{loss!r}.{method} must return a NumPy array with one finite number for "
-            "each margin. For a constant, use np.full_like(margins, ...)."
-        )
-    return np.asarray(result, np.float64)
 
 
 def _disagrees(around: Array, claimed: Array) -> Array:
