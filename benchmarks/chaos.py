@@ -1,10 +1,10 @@
 """Kill workers during fits: at random in many small ones, or half-way through a Covertype one.
 
-Exits with an error if a fit hangs, fails or gives a wrong model. Workers are forked with distmargin
-imported, so that a restart is short. The seed fixes each fit's data, victims and delays.
+Exits with an error if a fit hangs, fails or gives a wrong model. Workers are forked with their
+kernels loaded, so that a restart is short. The seed fixes each fit's data, victims and moments.
 
-Every other fit streams: its partitions are slow to read and are spilled at once, so that about half
-of its kills fall while they are read.
+A moment is drawn from the fit's own steps, its trials and rounds, because on the clock most of a
+small fit goes to loading its rows. Every other fit reads lazy rows, and spills them at once.
 """
 
 import argparse
@@ -23,36 +23,29 @@ import warnings
 from collections.abc import Iterator
 from multiprocessing import forkserver
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+from unittest import mock
 
 import dask
 import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
+from chaos_fits import MODELS, N_WORKERS, TURNS, rows
 from distributed import Client, LocalCluster, wait
 from sklearn.base import clone
-from sklearn.datasets import make_classification
-from sklearn.exceptions import ConvergenceWarning
 
 import distmargin
+from distmargin.boosting.fitting.events import Round
+from distmargin.boosting.tuning.trial import Measured
+from distmargin.compute.jit.watch import Compiling
+from distmargin.engines.dask.engine import DaskEngine
+from distmargin.engines.local import LocalEngine
+from distmargin.svm.solvers.solving import Solution
 
 DATA = Path(__file__).parents[1] / "jobs" / "data" / "covertype.parquet"
 HANG_SECONDS = 120
-SETUP_SECONDS = 0.3  # about what a small fit takes before its first round
-READ_SECONDS = 0.2  # for each partition of a fit that streams
-STREAMED_PARTITIONS = 12
-
-TREES: dict[str, Any] = {"max_leaf_nodes": 12, "subsample": 0.8, "early_stopping": True}
-MODELS = {
-    "MarginBoost": distmargin.MarginBoostClassifier(n_estimators=12, **TREES),
-    "GentleBoost": distmargin.GentleBoostClassifier(n_estimators=4, **TREES),
-    "AdaBoost.ME": distmargin.AdaBoostMEClassifier(n_estimators=12, **TREES),
-    "AdaBoost.ML": distmargin.AdaBoostMLClassifier(n_estimators=8, **TREES),
-    "AdaBoost.MH": distmargin.AdaBoostMHClassifier(n_estimators=4, **TREES),
-    "SVM, Newton": distmargin.LinearMultiSVC(solver="newton", tol=1e-4),
-    "SVM, descent": distmargin.LinearMultiSVC(solver="bcd", C=0.01),
-}
+N_DATA_SETS = 4  # for each model
 
 
 class Hang(BaseException):
@@ -68,43 +61,80 @@ class Recoveries(logging.Handler):
 
 @contextlib.contextmanager
 def forked_workers(count: int) -> Iterator[Client]:
-    estimators = [f"distmargin.estimators.{name}" for name in ("boosters", "linear_svm")]
-    multiprocessing.set_forkserver_preload(
-        ["dask.dataframe", "distmargin.engines.dask.rank", "sklearn.datasets", *estimators]
-    )
+    # The server finds the modules to preload only through its environment.
+    paths = str(Path(__file__).parent), os.environ.get("PYTHONPATH")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    multiprocessing.set_forkserver_preload(["chaos", "distmargin.engines.dask.rank"])
     forkserver.ensure_running()
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     with (
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        # Or the cluster gives up a worker that happens to be down again 15 s after an earlier loss.
+        dask.config.set({"distributed.deploy.lost-worker-timeout": "1h"}),
+        dask.config.set({"distributed.worker.profile.enabled": False}),
         LocalCluster(n_workers=count, threads_per_worker=1, **options) as cluster,
         Client(cluster) as client,
     ):
         yield client
 
 
-def kill(client: Client, victim: int, while_loading: list[bool] | None = None) -> None:
-    """Kill one of this cluster's workers, unless it is still restarting."""
-    nanny = client.cluster.workers[victim]
-    if nanny.worker_address in client.cluster.scheduler.workers and (pid := nanny.pid):
-        if while_loading is not None:
-            keys = [str(key) for key in list(client.cluster.scheduler.tasks)]
-            is_loading = keys and not any(key.startswith("distmargin-rank") for key in keys)
-            while_loading.append(bool(is_loading))
-        with contextlib.suppress(ProcessLookupError):
-            os.kill(pid, signal.SIGKILL)
+class Blow(NamedTuple):
+    """A rank kills its own process during one step: the work that leads to one event."""
+
+    victim: int
+    step: int
+    delay: float  # into the step, as a share of the length of the one before
+
+    def strike(self, program: Any, data: Any, collective: Any, threads: Any) -> Iterator[Any]:
+        is_victim, began = collective.rank == self.victim % collective.size, time.perf_counter()
+        for step, event in enumerate(program(data, collective, threads)):
+            if is_victim and step == self.step:  # which was shorter than its delay
+                die()
+            yield event
+            seconds, began = time.perf_counter() - began, time.perf_counter()
+            if is_victim and step + 1 == self.step:
+                threading.Timer(self.delay * seconds, die).start()
 
 
-def read_slowly(X: Any, y: Any) -> Any:
-    time.sleep(READ_SECONDS)
-    return np.column_stack([X, y])
+def die() -> None:
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
-def streamed(X: Any, y: Any) -> tuple[Any, Any]:
-    """Features and labels that come from one slow source."""
+def struck_by(blows: list[Blow]) -> Any:
+    """Meanwhile, each attempt on Dask takes the next of the blows."""
+    attempt, left = DaskEngine.attempt, iter(blows)
+
+    def struck(engine: DaskEngine, program: Any) -> Any:
+        blow = next(left, None)
+        return attempt(engine, functools.partial(blow.strike, program) if blow else program)
+
+    return mock.patch.object(DaskEngine, "attempt", struck)
+
+
+@functools.cache
+def undisturbed(name: str, seed: int) -> tuple[Any, Any, Any, dict[str, list[int]]]:
+    """Rows, labels and their local model, and the steps in each phase of that fit."""
+    X, y = rows(seed)
+    attempt, phases = LocalEngine.attempt, collections.defaultdict(list)
+
+    def noted(engine: LocalEngine, program: Any) -> Iterator[Any]:
+        events = (each for each in attempt(engine, program) if not isinstance(each, Compiling))
+        for step, event in enumerate(events):
+            if isinstance(event, Measured | Round | Solution):
+                phases["tuning" if isinstance(event, Measured) else "training"].append(step)
+            yield event
+
+    with mock.patch.object(LocalEngine, "attempt", noted):
+        return X, y, clone(MODELS[name]).fit(X, y), phases
+
+
+def partitioned(X: Any, y: Any, n_rows: int, is_streamed: bool) -> tuple[Any, Any]:
+    if not is_streamed:
+        return da.from_array(X, chunks=(n_rows, -1)), y
     blocks = []
-    for rows in np.array_split(np.arange(len(y)), STREAMED_PARTITIONS):
-        block = dask.delayed(functools.partial(read_slowly, X[rows], y[rows]))()
-        blocks.append(da.from_delayed(block, (len(rows), X.shape[1] + 1), float))
+    for piece in np.split(np.column_stack([X, y]), range(n_rows, len(y), n_rows)):
+        block = dask.delayed(functools.partial(np.copy, piece))()  # hides the rows from Dask
+        blocks.append(da.from_delayed(block, piece.shape, float))
     whole = da.concatenate(blocks)
     return whole[:, :-1], whole[:, -1].astype(int)
 
@@ -116,77 +146,55 @@ def is_same(model: Any, expected: Any, X: Any) -> bool:
     if isinstance(model, distmargin.LinearMultiSVC):
         distance = abs(model.objective_ / expected.objective_ - 1)
         return bool(model.duality_gap_ <= model.tol and distance <= model.tol / (1 - model.tol))
-    return len(rounds) == len(expected.history_) and np.array_equal(
-        model.decision_function(X), expected.decision_function(X)
-    )
+    scores = (getattr(each, "decision_function", each.predict)(X) for each in (model, expected))
+    return len(rounds) == len(expected.history_) and np.array_equal(*scores)
 
 
 def chaos(n_fits: int, seed: int) -> bool:
     def give_up(*_: object) -> None:
         raise Hang
 
-    warnings.simplefilter("ignore", ConvergenceWarning)  # the trees are small on purpose
     signal.signal(signal.SIGALRM, give_up)
-    random, n_workers = np.random.default_rng(seed), 3
+    random = np.random.default_rng(seed)
     logging.getLogger("distmargin").addHandler(recoveries := Recoveries())
     tallies: dict[str, collections.Counter[str]] = {name: collections.Counter() for name in MODELS}
     slowest = dict.fromkeys(MODELS, 0.0)
 
-    def problem(number: int) -> tuple[Any, Any, Any]:
-        X, y = make_classification(1500, 8, n_informative=5, n_classes=3, random_state=number)
-        return X, y, da.from_array(X, chunks=(int(random.integers(150, 500)), -1))
-
-    with dask.config.set({"distmargin.spill-after": 0}), contextlib.ExitStack() as cluster:
-        client = cluster.enter_context(forked_workers(n_workers))
-        usual: dict[str, float] = {}
+    with dask.config.set({"distmargin.spill-after": 0}), forked_workers(N_WORKERS) as client:
         for number in range(n_fits):
-            try:
-                client.wait_for_workers(n_workers, 15)
-            except TimeoutError:  # a nanny gives up on a worker that is killed as it starts
-                cluster.close()
-                client = cluster.enter_context(forked_workers(n_workers))
-            name = list(MODELS)[number % len(MODELS)]
-            X, y, lazy = problem(seed + number)
-            model = MODELS[name].set_params(verbose=False)
-            expected = clone(model).fit(X, y)  # which also compiles, once for all workers
-            if name not in usual:
-                # From its first round on, since what comes before includes the loading of kernels.
-                seconds = clone(model).fit(lazy, y).history_["seconds"]
-                usual[name] = SETUP_SECONDS + seconds.iloc[-1] - seconds.iloc[0]
-            data, span = (lazy, y), usual[name]
-            if number % 2:
-                data, span = streamed(X, y), span + READ_SECONDS * STREAMED_PARTITIONS / n_workers
-            # Every third fit has a second kill, which tends to fall in the recovery from the first.
-            delays = np.cumsum(random.uniform(0, span, 1 + (number % 3 == 0)))
-            victims = random.integers(n_workers, size=len(delays)).tolist()
-            while_loading: list[bool] = []
-            timers = [
-                threading.Timer(delay, kill, (client, victim, while_loading))
-                for delay, victim in zip(delays, victims, strict=True)
+            name = TURNS[number % len(TURNS)]
+            X, y, expected, phases = undisturbed(name, seed + int(random.integers(N_DATA_SETS)))
+            data = partitioned(X, y, int(random.integers(100, 200)), is_streamed=number % 2 == 1)
+            phase = "tuning" if phases["tuning"] and random.random() < 2 / 3 else "training"
+            # A third of the fits have a second kill, in the first steps of the recovery.
+            steps = [random.choice(phases[phase]), random.integers(2)][
+                : 1 + (random.random() < 1 / 3)
             ]
+            blows = [
+                Blow(int(random.integers(N_WORKERS)), int(step), random.random()) for step in steps
+            ]
+            client.wait_for_workers(N_WORKERS, HANG_SECONDS)
             recoveries.count, started = 0, time.perf_counter()
             signal.alarm(HANG_SECONDS)
             try:
-                for timer in timers:
-                    timer.start()
-                is_right = is_same(clone(model).fit(*data), expected, X)
-                outcome = "Right" if is_right else "Wrong"
+                with struck_by(blows):
+                    model = clone(expected).fit(*data)
+                outcome = "Right" if is_same(model, expected, X) else "Wrong"
             except Hang:
                 outcome = "Hung"
             except Exception:
-                logging.exception("Fit %d failed", number)
+                logging.exception("Fit %d failed", number + 1)
                 outcome = "Failed"
             signal.alarm(0)
-            for timer in timers:
-                timer.cancel()
             elapsed = time.perf_counter() - started
             slowest[name] = max(slowest[name], elapsed)
             note = f"{outcome.lower()} after {recoveries.count} recoveries and {elapsed:.1f} s"
-            print(f"Fit {number + 1}, {name}: {note}", file=sys.stderr, flush=True)
+            print(f"Fit {number + 1}, {name}, {phase}: {note}", file=sys.stderr, flush=True)
             tallies[name].update({"Fits": 1, "Recoveries": recoveries.count, outcome: 1})
-            tallies[name]["Kills while loading"] += sum(while_loading)
+            tallies[name][f"Struck in {phase}"] += recoveries.count > 0
 
-    columns = ["Fits", "Kills while loading", "Recoveries", "Right", "Wrong", "Failed", "Hung"]
+    struck = ["Struck in tuning", "Struck in training"]
+    columns = ["Fits", *struck, "Recoveries", "Right", "Wrong", "Failed", "Hung"]
     print(f"| Model | {' | '.join(columns)} | Slowest (s) |\n|---|{'---:|' * (len(columns) + 1)}")
     for name, tally in tallies.items():
         counts = " | ".join(str(tally[column]) for column in columns)
@@ -206,7 +214,7 @@ def one_kill(n_rows: int | None, n_rounds: int, repeats: int) -> bool:
         def kill_and_time() -> None:
             workers, began = client.cluster.scheduler.workers, time.perf_counter()
             before = set(workers)
-            kill(client, victim or 0)
+            os.kill(client.cluster.workers[victim].pid, signal.SIGKILL)
             while set(workers) <= before:
                 time.sleep(0.01)
             absence[0] = time.perf_counter() - began
