@@ -206,18 +206,18 @@ def _too_varied(
 
 
 def _zones(sorts: set[_Sort], timed: dict[int, str], schema: Schema) -> dict[int, str]:
-    """Each date column's zone, which is UTC where it has several."""
-    zones: dict[int, str] = {}
-    found = ((i, zone) for i, _, zone in sorts if zone is not None and timed.get(i) == "date")
-    for feature, zone in sorted(found):
-        if bool(zones.setdefault(feature, zone)) != bool(zone):
+    """Each date column's zone."""
+    found: dict[int, set[str]] = {}
+    for feature, _, zone in sorts:
+        if zone is not None and timed.get(feature) == "date":
+            found.setdefault(feature, set()).add(zone)
+    for feature, zones in sorted(found.items()):
+        if times.NO_ZONE in zones and len(zones) > 1:
             raise ValueError(
                 f"Column {schema.name_of(feature)} holds times with a time zone and times without "
                 "one, which cannot be put in order. Give all of them a zone, or none."
             )
-        if zones[feature] != zone:
-            zones[feature] = "UTC"
-    return zones
+    return {feature: times.common_zone(zones) for feature, zones in sorted(found.items())}
 
 
 def first_header(partitions: Sequence[Partition], collective: Collective) -> Any:

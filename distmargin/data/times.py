@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -32,6 +33,7 @@ _ISO = re.compile(
     re.ASCII,
 )
 _ISO_ZONE = r"[T ].*[Z+-]"
+_OFFSET = r"(?P<offset>[+-]\d\d:?(?:\d\d)?|)$"
 
 
 def kind_of(column: Any) -> str | None:
@@ -61,10 +63,23 @@ def zones_of(column: Any) -> set[str]:
     }
 
 
+def zones_in_text(texts: Any) -> set[str]:
+    """Those of Arrow strings that each end in an offset, or else in a name of UTC."""
+    ends = pc.extract_regex(texts, _OFFSET).field("offset").unique().to_pylist()
+    return {f"{end[:3]}:{end[3:].lstrip(':'):0>2}" if end.strip("+-:0") else "UTC" for end in ends}
+
+
+def common_zone(zones: Collection[str]) -> str:
+    """A column's one clock. Of several offsets it is the lowest: the one without summer time."""
+    if all(zone == "UTC" or zone.startswith(("+", "-")) for zone in zones):
+        return min(zones, key=lambda zone: (int(zone.replace("UTC", "0").replace(":", "")), zone))
+    return min(zones) if len(zones) == 1 else "UTC"
+
+
 def read_iso(column: Any) -> tuple[Array, set[str]] | None:
     """The days and zones of a column of strings, or None unless all are ISO 8601 dates.
 
-    An empty string is missing. Offsets count as UTC, since they change with the seasons.
+    An empty string is missing.
     """
     cells = sliceable(column)
     if any(isinstance(cell, str) and cell and not _ISO.fullmatch(cell) for cell in cells[:16]):
@@ -83,7 +98,7 @@ def read_iso(column: Any) -> tuple[Array, set[str]] | None:
             except pa.ArrowInvalid:
                 return None
             found = np.fmax(found, days(moments))
-            zones.add(zone)
+            zones |= zones_in_text(texts.filter(rows)) if zone else {NO_ZONE}
     return found, zones
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 import pyarrow as pa
 
 from distmargin._types import Array
+from distmargin.data import times
 from distmargin.files import cells, dates
 from distmargin.files.formats.base import Batch, shown
 from distmargin.files.options import ReadOptions
@@ -118,7 +119,8 @@ class Column:
             return moments
         problem = "has no time zone, but others have. Give all of them a zone, or none."
         self._refuse(is_text & ~has_zone, batch, problem)
-        return moments.cast(pa.timestamp("us", "UTC"))
+        zones = times.zones_in_text(text.drop_null().cast(pa.string()))
+        return moments.cast(pa.timestamp("us", times.common_zone(zones)))
 
     def _refuse(self, is_wrong: Array, batch: Batch, problem: str | None = None) -> None:
         if is_wrong.any():

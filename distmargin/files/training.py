@@ -20,6 +20,7 @@ from scipy import sparse
 from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema
+from distmargin.data.times import common_zone
 from distmargin.files import cells, dates, kinds
 from distmargin.files.conversion import Column, Kind, as_series
 from distmargin.files.fileset import FileSet
@@ -362,11 +363,13 @@ def _joined(parts: Sequence[Any], column: Column) -> Any:
     if isinstance(parts[0], np.ndarray):
         return np.concatenate(parts)
     kind, *others = {each.type for each in parts if each.null_count < len(each)} or [parts[0].type]
-    if others:
-        raise ValueError(
-            f"Column {shown(column.name)} holds times with a time zone and times without one. "
-            "Give all of them a zone, or none."
-        )
+    if others:  # which can differ only in their zones
+        if not all(zones := {each.tz for each in (kind, *others)}):
+            raise ValueError(
+                f"Column {shown(column.name)} holds times with a time zone and times without one. "
+                "Give all of them a zone, or none."
+            )
+        kind = pa.timestamp(kind.unit, common_zone(zones))
     return pa.chunked_array([each.cast(kind) for each in parts])
 
 

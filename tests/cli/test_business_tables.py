@@ -61,3 +61,22 @@ def test_columns_in_settings_need_no_json(run, tickets, names):
     run(f"train train.csv --label team --output m.dmm {settings}")
     model = distmargin.load("m.dmm")
     assert (model.text_features_, model.ignored_features) == (["message"], ["id"])
+
+
+@pytest.mark.parametrize(
+    ("zone", "clock"),
+    [("Asia/Kolkata", "+05:30"), ("America/St_Johns", "-03:30"), ("Europe/London", "UTC")],
+)
+def test_offsets_in_text_give_the_local_clock(run, zone, clock, monkeypatch):
+    monkeypatch.setattr("distmargin.files.formats.text.BLOCK_BYTES", 512)
+    when = pd.date_range("2024-07-01", periods=200, freq="23h", tz=zone)
+    rows = pd.DataFrame({"when": when, "is_early": when.hour < 9})
+    rows.to_csv("rows.csv", index=False)
+    settings = {"n_estimators": 3, "derived_features": [["time of day", "when"]]}
+    options = " ".join(f"--set '{key}={json.dumps(value)}'" for key, value in settings.items())
+    run(f"train rows.csv --label is_early --output m.dmm {options}")
+    found = distmargin.load("m.dmm")
+    assert found._schema.zones == {0: clock}
+    for same in (pd.read_csv("rows.csv"), rows.assign(when=when.tz_convert(clock))):
+        expected = distmargin.MarginBoostClassifier(**settings).fit(same, "is_early")
+        np.testing.assert_array_equal(found.predict_proba(rows), expected.predict_proba(rows))

@@ -113,7 +113,7 @@ def test_one_row_has_the_days_of_a_batch(moment):
         assert code_row(schema, {"when": cell}).cells == schema.table(frame([cell])).dense(0, 1)[0]
 
 
-@pytest.mark.parametrize(("column", "zone"), [(NAIVE, ""), (ZONED, "UTC")])
+@pytest.mark.parametrize(("column", "zone"), [(NAIVE, ""), (ZONED, "-08:00")])
 def test_iso_strings_are_dates_in_training(column, zone):
     column = column.where(np.arange(len(Y)) >= 50)  # so that one rank has only gaps
     text = frame(column.map(pd.Timestamp.isoformat, na_action="ignore")).assign(label=Y)
