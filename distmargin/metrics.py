@@ -4,7 +4,7 @@ import copy
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask
 import numpy as np
@@ -14,14 +14,18 @@ from distmargin._types import Array
 from distmargin.data import columns
 from distmargin.data.findings import gathering, report
 from distmargin.data.part import Part, as_column, as_matrix, check_lengths
+from distmargin.data.schema import Schema
+from distmargin.data.targets import code_targets
 from distmargin.engines.choice import is_spark_frame, measure_parts
 from distmargin.engines.dask.partitions import persist_for_counting
 from distmargin.estimators.access import class_order, schema_of
 from distmargin.estimators.base import BaseClassifier
+from distmargin.estimators.boosted_classifier import BoostedClassifier
+from distmargin.estimators.boosted_trees import Linked
 from distmargin.estimators.regression_metrics import RegressionMetrics
 from distmargin.estimators.regressor import BoostedRegressor
 
-__all__ = ["Metrics", "RegressionMetrics", "evaluate"]
+__all__ = ["LabelMetrics", "Metrics", "RegressionMetrics", "evaluate"]
 
 _SMALLEST_PROBABILITY = 1e-15  # bounds one row's log loss, as in validation
 _RELIABILITY_BINS = 10
@@ -107,7 +111,7 @@ class Metrics:
         """
         if self._total_log_loss is None:
             return None
-        return float(_ratio(np.nansum(self._aucs), np.isfinite(self._aucs).sum()))
+        return _mean_of_known(self._aucs)
 
     @property
     def support(self) -> Array:
@@ -142,37 +146,81 @@ class Metrics:
         }
 
 
-def evaluate(model: Any, X: Any, y: Any) -> Any:
-    """A fitted classifier's `Metrics`, or a `BoostedRegressor`'s `RegressionMetrics`.
+@dataclass(frozen=True, eq=False)
+class LabelMetrics:
+    """What `evaluate` returns for a matrix of labels. `a + b` covers the rows of both.
 
-    `y` may name a column of a frame.
+    `per_label` has each label's `Metrics`, of the classes 0 and 1. The figures are their means.
+    """
+
+    per_label: dict[Any, Metrics]
+
+    def __add__(self, other: "LabelMetrics") -> "LabelMetrics":
+        return LabelMetrics({k: each + other.per_label[k] for k, each in self.per_label.items()})
+
+    @property
+    def n_rows(self) -> int:
+        """All rows."""
+        return next(iter(self.per_label.values())).n_rows
+
+    @property
+    def accuracy(self) -> float:
+        """The share of all labels that were predicted rightly."""
+        return self._mean("accuracy")
+
+    @property
+    def log_loss(self) -> float:
+        """As in `Metrics`."""
+        return self._mean("log_loss")
+
+    @property
+    def auc(self) -> float:
+        """Over the labels that some rows have and some lack."""
+        return self._mean("auc")
+
+    def to_json(self) -> dict[str, Any]:
+        """Plain values, with None for NaN."""
+        means = {name: _plain(self._mean(name)) for name in ("accuracy", "log_loss", "auc")}
+        per_label = [{"label": name, **each.to_json()} for name, each in self.per_label.items()]
+        return {"rows": self.n_rows, **means, "per_label": per_label}
+
+    def _mean(self, figure: str) -> float:
+        return _mean_of_known([getattr(each, figure) for each in self.per_label.values()])
+
+
+AnyMetrics: TypeAlias = Metrics | LabelMetrics | RegressionMetrics
+
+
+def evaluate(model: Any, X: Any, y: Any, *, init_score: Any = None) -> Any:
+    """A fitted model's `Metrics`, `LabelMetrics` or `RegressionMetrics`, as suits its target.
+
+    As in `fit`, `y` and `init_score` may name columns of a frame.
 
     Every row counts once. On Dask and Spark the workers do the counting, but a pipeline's
     predictions come to the driver.
     """
+    whole = Part(X, y, init_score=init_score)
     if isinstance(model, BoostedRegressor):
-        return model._metrics(Part(X, y))
-    if isinstance(model, BaseClassifier) and schema_of(model).task == "labels":
-        raise ValueError(
-            "evaluate needs one class for each row. For a matrix of labels use the model's score, "
-            "or scikit-learn's metrics."
-        )
+        return model._metrics(whole)
+    if isinstance(model, BoostedClassifier) and schema_of(model).task == "labels":
+        return model._measure(_count_labels, whole, np.asarray, Linked(model._model))
     is_lazy = dask.is_dask_collection(X)
     if isinstance(y, str) and not is_spark_frame(X):
         X = X if is_lazy else as_matrix(X)
         if y not in getattr(X, "columns", ()):
             raise ValueError(f"X has no column named {y!r}. Pass a column's name, or the labels.")
     if is_spark_frame(X) or (is_lazy and isinstance(model, BaseClassifier)):  # not a pipeline
-        return _evaluate_on_workers(model, Part(X, y))
+        return _evaluate_on_workers(model, whole)
     if isinstance(y, str):
         X, y = X.drop(columns=y), X[y]
     held = persist_for_counting(Part(X, y))
+    start = {} if init_score is None else {"init_score": init_score}
     with gathering() as found:
-        results = [held.labels, model.predict(held.features)]
+        results = [held.labels, model.predict(held.features, **start)]
     report(found)
     if hasattr(model, "predict_proba"):
         with gathering():  # the same again
-            results.append(model.predict_proba(held.features))
+            results.append(model.predict_proba(held.features, **start))
     return _count(model.classes_, class_order(model), *dask.compute(*results, traverse=False))
 
 
@@ -214,7 +262,7 @@ def _evaluate_on_workers(model: Any, whole: Part) -> Metrics:
 
 
 def _evaluate_part(model: Any, part: Part) -> Metrics:
-    metrics: Metrics = evaluate(model, part.features, part.labels)
+    metrics: Metrics = evaluate(model, part.features, part.labels, init_score=part.init_score)
     return metrics
 
 
@@ -233,6 +281,15 @@ def _count(
     total = float(-np.log(np.maximum(own, _SMALLEST_PROBABILITY)).sum())
     claims = _claims(probabilities, true)
     return Metrics(classes, counts, total, example, claims, *_rankings(probabilities, true))
+
+
+def _count_labels(schema: Schema, y: Any, probabilities: Array, weights: Array) -> LabelMetrics:
+    both = np.arange(2)
+    counted = (
+        _count(both, both, true, claims > 0.5, np.column_stack([1 - claims, claims]))
+        for true, claims in zip(code_targets(y, schema).T, probabilities.T, strict=True)
+    )
+    return LabelMetrics(dict(zip(schema.classes.tolist(), counted, strict=True)))
 
 
 def _rankings(probabilities: Array, true: Array) -> tuple[tuple[Ranking, ...], tuple[float, ...]]:
@@ -256,6 +313,10 @@ def _claims(probabilities: Array, true: Array) -> Array:
 def _ratio(part: Any, whole: Any) -> Array:
     with np.errstate(invalid="ignore"):
         return np.asarray(np.divide(part, whole))
+
+
+def _mean_of_known(figures: Any) -> float:
+    return float(_ratio(np.nansum(figures), np.isfinite(figures).sum()))
 
 
 def _plain(value: float | None) -> float | None:

@@ -130,6 +130,8 @@ class MarginEstimator(
         The rows' weights.
     groupsCol, timesCol : str, optional
         A booster's `groups` and `times`. Each is a feature only if `featuresCols` lists it.
+    initScoreCols : list of str, optional
+        The columns of `init_score`, beside `featuresCols`. `transform` reads them too.
     validationIndicatorCol : str, optional
         A boolean column that marks the rows of a booster's `eval_set`.
     predictionCol, rawPredictionCol, probabilityCol : str
@@ -141,6 +143,9 @@ class MarginEstimator(
     )
     timesCol = Param(
         Params._dummy(), "timesCol", "the column of the rows' times.", TypeConverters.toString
+    )
+    initScoreCols = Param(
+        Params._dummy(), "initScoreCols", "the scores to start from.", TypeConverters.toListString
     )
 
     def __init__(self, estimator: BaseModel, **parameters: Any) -> None:
@@ -187,7 +192,7 @@ class MarginEstimator(
     def _fit(self, dataset: Any) -> "MarginModel":
         estimator, features = self.getEstimator(), self._features()
         label, weight = self.getLabelCol(), self._name("weightCol")
-        feature_columns(dataset, features)  # refuses those that are absent or do not go together
+        layout, _ = feature_columns(dataset, features)  # which refuses any that are absent
         kept = [name for name in (*features, label, weight) if name]
         options: dict[str, Any] = {}
         for argument in ("groups", "times"):
@@ -195,6 +200,11 @@ class MarginEstimator(
                 options[argument] = Named((name,), are_features=name in features)
                 if name not in kept:
                     kept.append(name)
+        if names := self._option("initScoreCols", "init_score"):
+            if layout.is_vector:
+                raise ValueError("initScoreCols cannot stand beside a vector. Use featuresCols.")
+            options["init_score"] = names
+            kept += names
         columns = list(map(column, kept))
         if indicator := self._option("validationIndicatorCol", "eval_set"):
             is_held_out = column(indicator).cast("boolean").eqNullSafe(True)
@@ -208,10 +218,10 @@ class MarginEstimator(
         """The column for an `argument` of `fit` that only some estimators take."""
         name = self._name(parameter)
         if name and argument not in inspect.signature(self._class.fit).parameters:
-            raise ValueError(
-                f"{self._class.__name__} uses no validation rows. Filter out any that it must not "
-                f"train on, and clear {parameter}."
-            )
+            cure = "uses no validation rows. Filter out any that it must not train on"
+            if argument == "init_score":
+                cure = "takes no init_score. Use MarginBoostClassifier"
+            raise ValueError(f"{self._class.__name__} {cure}, and clear {parameter}.")
         return name
 
     def _save(self, path: str, session: Any) -> None:
@@ -277,7 +287,7 @@ class MarginModel(Model, _Stage):  # type: ignore[misc]
             features = self._features()
         else:
             features = choose_features(dataset, model._schema)
-        rows = SparkColumns(dataset, features)
+        rows = SparkColumns(dataset, [*features, *(model._init_columns or ())])
         schema = model._schema
         if (name := self._name("rawPredictionCol")) and schema.task != "numbers":
             scores = model.decision_function(rows)

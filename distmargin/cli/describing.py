@@ -35,9 +35,11 @@ def inspect(path: str, as_json: bool) -> None:
         click.echo(json.dumps(facts, indent=2, allow_nan=False))
         return
     say(f"{facts['algorithm']} ({facts['estimator']}): {describe_fit(model)}")
-    label = "" if facts["label"] is None else f" in {facts['label']}"
-    names = f": {listed(facts['classes'], 12)}" if facts["classes"] else ""
+    label = f" in {listed(signature.label_names)}" if signature.label_names else ""
+    names = f": {listed(facts['classes'], 12)}" if signature.schema.task == "classes" else ""
     say(f"  {describe_target(model)}{label}{names}")
+    if signature.init_score:
+        say(f"  scores to start from in {listed(signature.init_score)}")
     if facts["features"] is None:
         say(f"  {counted(model.n_features_in_, 'feature')} without names")
     else:
@@ -110,7 +112,7 @@ def _facts(model: Any, signature: Signature) -> dict[str, Any]:
     facts = {
         "algorithm": next(name for name, each in ALGORITHMS.items() if each == estimator),
         "estimator": estimator,
-        "label": signature.origin.label,
+        "label": signature.origin.label or signature.label_names or None,
         "classes": model.classes_.tolist() if hasattr(model, "classes_") else None,
         "n_features": model.n_features_in_,
         "features": features or None,

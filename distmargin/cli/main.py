@@ -109,6 +109,12 @@ def main(context: click.Context) -> None:
 
 
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+_init_score = click.option(
+    "--init-score",
+    metavar="COLUMN",
+    multiple=True,
+    help="A column of scores to start from, if not as in training.",
+)
 _other_columns = click.option(
     "--ignore",
     metavar="COLUMN",
@@ -129,8 +135,11 @@ _other_columns = click.option(
 @click.argument("data")
 @click.option(
     "--label",
+    "labels",
     metavar="COLUMN",
-    help="The column to predict: a name, or a position (0 is the first and -1 the last).",
+    multiple=True,
+    help="The column to predict: a name, or a position (0 is the first and -1 the last). Several "
+    "are a regressor's outputs, or labels of 0 and 1.",
 )
 @click.option(
     "--task",
@@ -162,6 +171,12 @@ _other_columns = click.option(
 @click.option("--weight", metavar="COLUMN", help="The column of row weights.")
 @click.option("--groups", metavar="COLUMN", help="Validate on whole groups of this column.")
 @click.option("--times", metavar="COLUMN", help="Validate on the latest rows by this column.")
+@click.option(
+    "--init-score",
+    metavar="COLUMN",
+    multiple=True,
+    help="A column of scores to which the trees add, such as the logarithm of an exposure.",
+)
 @drop_unlabelled
 @reading_options
 def train(task: str | None, algorithm: str | None, scheduler: str | None, **arguments: Any) -> None:
@@ -204,8 +219,13 @@ def train(task: str | None, algorithm: str | None, scheduler: str | None, **argu
     help="Add the N columns that did most for each prediction, and how much.",
 )
 @click.option(
-    "--label", metavar="COLUMN", help="The label to pass over, where columns match by position."
+    "--label",
+    "labels",
+    multiple=True,
+    metavar="COLUMN",
+    help="A label to pass over, where columns match by position.",
 )
+@_init_score
 @_other_columns
 @reading_options
 def predict(**arguments: Any) -> None:
@@ -219,7 +239,14 @@ def predict(**arguments: Any) -> None:
 @click.argument("model_path", metavar="MODEL")
 @click.argument("pattern", metavar="DATA")
 @_json
-@click.option("--label", metavar="COLUMN", help="The label's column, if not as in training.")
+@click.option(
+    "--label",
+    "labels",
+    metavar="COLUMN",
+    multiple=True,
+    help="A label's column, if not as in training.",
+)
+@_init_score
 @_other_columns
 @drop_unlabelled
 @reading_options

@@ -15,13 +15,17 @@ _BLOCK_CELLS = 2**22  # contributions at a time, since a row has one for each co
 class Reasons:
     def __init__(self, model: Any, signature: Signature, most: int) -> None:
         self._model, self._signature = model, signature
-        self._count = min(most, signature.schema.n_features)
+        self._count = min(most, signature.schema.n_features - len(signature.schema.unused))
 
     @property
     def fields(self) -> list[Any]:
         kinds = {"reason": pa.string(), "contribution": pa.float64()}
-        numbers = range(1, self._count + 1)
-        return [pa.field(f"{name}_{i}", kind) for i in numbers for name, kind in kinds.items()]
+        return [
+            pa.field(f"{name}_{number}{suffix}", kind)
+            for suffix in self._signature.suffixes
+            for number in range(1, self._count + 1)
+            for name, kind in kinds.items()
+        ]
 
     def columns(self, features: Any, predicted: Array) -> Iterator[Any]:
         """An Arrow array for each of the `fields`."""
@@ -38,15 +42,20 @@ class Reasons:
             yield pa.array(amount)
 
     def _strongest(self, features: Any, predicted: Array) -> tuple[Array, Array]:
-        parts = self._model.predict_contributions(features)[:, :-1]
+        """Both are (rows, labels times reasons)."""
         schema = self._signature.schema
-        if schema.task == "numbers":  # the largest either way
-            towards, strengths = parts, np.abs(parts)
-        elif parts.ndim == 2:  # these favour the second class
-            signs = 2 * schema.classes.searchsorted(predicted) - 1
-            towards = strengths = parts * signs[:, None] + 0.0  # without negative zeros
-        else:
-            positions = schema.classes.searchsorted(predicted)
-            towards = strengths = parts[np.arange(len(parts)), :, positions]
+        start = {} if self._signature.init_score is None else {"init_score": 0}  # the base's part
+        parts = np.atleast_3d(self._model.predict_contributions(features, **start)[:, :-1])
+        if schema.task == "classes":
+            predicted = schema.classes.searchsorted(predicted)[:, None]
+        if schema.task == "classes" and not schema.has_one_score:
+            parts = np.take_along_axis(parts, predicted[:, None], axis=2)
+        elif schema.task != "numbers":  # these favour a 1
+            parts = parts * (2 * predicted[:, None] - 1) + 0.0  # without negative zeros
+        strengths = np.abs(parts) if schema.task == "numbers" else parts.copy()
+        strengths[:, sorted(schema.unused)] = -np.inf
         chosen = np.argsort(-strengths, axis=1, kind="stable")[:, : self._count]
-        return chosen.copy(), np.take_along_axis(towards, chosen, axis=1)
+        amounts = np.take_along_axis(parts, chosen, axis=1)
+        return np.hstack(list(chosen.transpose(2, 0, 1))), np.hstack(
+            list(amounts.transpose(2, 0, 1))
+        )

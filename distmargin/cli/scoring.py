@@ -8,18 +8,18 @@ from typing import Any
 import click
 import numpy as np
 import pyarrow as pa
-from sklearn.base import is_regressor
 
+from distmargin._types import Array
 from distmargin.cli.console import activity, counted, say, say_table, warn
 from distmargin.cli.reasons import Reasons
 from distmargin.cli.row_sample import RowSample
-from distmargin.estimators.access import describe_target, has_contributions, needs_init_score
+from distmargin.estimators.access import has_contributions
 from distmargin.files import output
 from distmargin.files.formats.base import shown
 from distmargin.files.options import ReadOptions
 from distmargin.files.scoring import ScoringBatch, ScoringData
 from distmargin.files.signature import Signature, load_model
-from distmargin.metrics import Metrics, RegressionMetrics
+from distmargin.metrics import AnyMetrics, LabelMetrics, Metrics, RegressionMetrics
 from distmargin.metrics import evaluate as evaluate_rows
 
 _MOST_CLASSES_IN_MATRIX = 12
@@ -32,11 +32,12 @@ def predict(
     keep: Sequence[str],
     proba: bool,
     explain: int | None,
-    label: str | None,
+    labels: Sequence[str],
+    init_score: Sequence[str],
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, signature = _load(model_path)
+    model, signature = load_model(model_path)
     if proba and not hasattr(model, "predict_proba"):
         raise ValueError(
             f"{model_path} holds a {type(model).__name__}, which estimates no probabilities. "
@@ -49,17 +50,20 @@ def predict(
             cause, cure = "trees from a release that did not keep their weights", "train it again"
         raise ValueError(f"{model_path} holds {cause}. Leave out --explain, or {cure}.")
     reasons = Reasons(model, signature, explain or 0)
-    data = ScoringData(pattern, options, signature, label=label, ignored=ignore, keep=keep)
+    data = ScoringData(
+        pattern, options, signature, labels=labels, init_score=init_score, ignored=ignore, keep=keep
+    )
     is_piped = path == output.STANDARD_OUTPUT
     if not is_piped:
         output.check_writable(path, "--output", output.identities(model_path, pattern))
-    schema = _schema(data, np.zeros(1) if is_regressor(model) else model.classes_, proba, reasons)
+    schema = _schema(data, signature, proba, reasons)
     n_rows = 0
     with output.table_writer(path, schema) as write:
         for rows in _with_progress(data, "Predicting"):
-            columns = [*rows.kept, pa.array(predicted := model.predict(rows.features))]
+            predicted = model.predict(rows.features, **rows.start)
+            columns = [*rows.kept, *_as_columns(predicted)]
             if proba:
-                columns += map(pa.array, np.asfortranarray(model.predict_proba(rows.features)).T)
+                columns += _as_columns(model.predict_proba(rows.features, **rows.start))
             if explain:
                 columns += reasons.columns(rows.features, predicted)
             write(pa.table(columns, schema.names).cast(schema))
@@ -75,12 +79,21 @@ def evaluate(
     model_path: str,
     pattern: str,
     as_json: bool,
-    label: str | None,
+    labels: Sequence[str],
+    init_score: Sequence[str],
     ignore: Sequence[str],
     options: ReadOptions,
 ) -> None:
-    model, signature = _load(model_path)
-    data = ScoringData(pattern, options, signature, needs_label=True, label=label, ignored=ignore)
+    model, signature = load_model(model_path)
+    data = ScoringData(
+        pattern,
+        options,
+        signature,
+        needs_label=True,
+        labels=labels,
+        init_score=init_score,
+        ignored=ignore,
+    )
     metrics = measure(model, data)
     if as_json:
         click.echo(json.dumps(metrics.to_json(), indent=2))
@@ -88,16 +101,15 @@ def evaluate(
         say_metrics(metrics, pattern)
 
 
-def measure(
-    model: Any, data: ScoringData, sample: RowSample | None = None
-) -> Metrics | RegressionMetrics:
-    total = RegressionMetrics() if is_regressor(model) else Metrics.empty(model.classes_)
+def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> AnyMetrics:
+    total: AnyMetrics | None = None
     for rows in _with_progress(data, "Evaluating"):
-        total += evaluate_rows(model, rows.features, rows.labels)
+        found = evaluate_rows(model, rows.features, rows.labels, **rows.start)
+        total = found if total is None else total + found
         if sample is not None:
             sample.add(rows.features)
     name = data.fileset.name
-    if not total.n_rows:
+    if total is None:
         raise ValueError(f"{name} has no labelled rows. Check that it was saved whole.")
     if isinstance(total, Metrics) and total.n_unknown:
         warn(
@@ -107,7 +119,7 @@ def measure(
     return total
 
 
-def say_metrics(metrics: Metrics | RegressionMetrics, source: str) -> None:
+def say_metrics(metrics: AnyMetrics, source: str) -> None:
     if isinstance(metrics, RegressionMetrics):
         errors = f"RMSE {metrics.rmse:.5g}, MAE {metrics.mae:.5g}, R2 {metrics.r2:.4f}"
         say(f"{errors} on {counted(metrics.n_rows, 'row')} of {source}")
@@ -116,10 +128,13 @@ def say_metrics(metrics: Metrics | RegressionMetrics, source: str) -> None:
     auc = "" if metrics.auc is None or np.isnan(metrics.auc) else f", AUC {metrics.auc:.4f}"
     rows = counted(metrics.n_rows, "row")
     say(f"Accuracy {metrics.accuracy:.2%}{loss}{auc} on {rows} of {source}")
-    classes = metrics.classes.tolist()
-    per_class = zip(classes, metrics.support, metrics.precision, metrics.recall, strict=True)
-    lines = [[name, f"{count:,}", *map(_percent, shares)] for name, count, *shares in per_class]
     say()
+    if isinstance(metrics, LabelMetrics):
+        lines = [[name, *_class_figures(each, 1)] for name, each in metrics.per_label.items()]
+        say_table([["label", "rows", "precision", "recall"], *lines])
+        return
+    classes = metrics.classes.tolist()
+    lines = [[name, *_class_figures(metrics, c)] for c, name in enumerate(classes)]
     say_table([["class", "rows", "precision", "recall"], *lines])
     if len(classes) <= _MOST_CLASSES_IN_MATRIX:
         counts = zip(classes, metrics.confusion.tolist(), strict=True)
@@ -128,27 +143,22 @@ def say_metrics(metrics: Metrics | RegressionMetrics, source: str) -> None:
         say_table([["true \\ predicted", *classes], *lines])
 
 
-def _load(path: str) -> tuple[Any, Signature]:
-    model, signature = load_model(path)
-    has_several = signature.schema.task != "classes" and len(signature.schema.classes) > 1
-    if has_several or needs_init_score(model):
-        has = f"has {describe_target(model)}" if has_several else "needs an init_score"
-        raise ValueError(
-            f"The model in {path} {has}, which the command cannot serve. Use distmargin.load in "
-            "Python, or export it to ONNX."
-        )
-    return model, signature
+def _class_figures(metrics: Metrics, c: int) -> list[str]:
+    shares = metrics.precision[c], metrics.recall[c]
+    return [f"{metrics.support[c]:,}", *("-" if np.isnan(e) else f"{e:.1%}" for e in shares)]
 
 
-def _percent(share: float) -> str:
-    return "-" if np.isnan(share) else f"{share:.1%}"
+def _as_columns(results: Array) -> list[Any]:
+    return list(map(pa.array, np.asfortranarray(results.reshape(len(results), -1)).T))
 
 
-def _schema(data: ScoringData, classes: Any, proba: bool, reasons: Reasons) -> Any:
-    predictions = pa.array(classes)
-    fields = [*data.kept_fields, pa.field("prediction", predictions.type)]
+def _schema(data: ScoringData, signature: Signature, proba: bool, reasons: Reasons) -> Any:
+    classes = pa.array(signature.schema.classes)
+    kind = {"classes": classes.type, "labels": pa.int64(), "numbers": pa.float64()}
+    fields = data.kept_fields
+    fields += [pa.field(f"prediction{e}", kind[signature.schema.task]) for e in signature.suffixes]
     if proba:
-        names = predictions.cast(pa.string()).to_pylist()
+        names = classes.cast(pa.string()).to_pylist()
         fields += [pa.field(f"probability_{name}", pa.float64()) for name in names]
     fields += reasons.fields
     name, count = Counter(each.name for each in fields).most_common(1)[0]

@@ -31,7 +31,7 @@ class Training:
     """The command's arguments. Whatever can be checked is checked before the fit."""
 
     data: str
-    label: str | None
+    labels: Sequence[str]
     output: str
     algorithm: str
     settings: Sequence[str]
@@ -43,6 +43,7 @@ class Training:
     weight: str | None
     groups: str | None
     times: str | None
+    init_score: Sequence[str]
     ignore: Sequence[str]
     categorical: Sequence[str]
     options: ReadOptions
@@ -56,14 +57,22 @@ class Training:
         if self.report is not None:
             import distmargin.report  # noqa: F401  # fails now if its extra is missing
         context = self._context(model)
-        named = filter(
-            None, [self.label, self.weight, *self.ignore, *self.categorical, *context.values()]
-        )
-        fileset = FileSet(self.data, self.options, named)
+        named = [*self.labels, self.weight, *self.init_score, *self.ignore, *self.categorical]
+        fileset = FileSet(self.data, self.options, filter(None, [*named, *context.values()]))
         self._check_paths()
         roles = Roles.resolve(
-            fileset, self.label, self.weight, self.ignore, self.categorical, context
+            fileset,
+            self.labels,
+            self.weight,
+            self.ignore,
+            self.categorical,
+            context,
+            self.init_score,
         )
+        if roles.labels[1:] and self.algorithm not in ("marginboost", "adaboost-mh", "regressor"):
+            raise ValueError(f"{self.algorithm} takes one --label. Use marginboost for several.")
+        if roles.init_score and self.algorithm not in ("marginboost", "regressor"):
+            raise ValueError(f"{self.algorithm} takes no --init-score. Use marginboost.")
         if "standardize" in model.get_params().keys() - chosen:
             model.set_params(standardize=not fileset.is_sparse)
 
@@ -166,16 +175,18 @@ def _say_what_was_read(data: TrainingData, client: Any) -> None:
     say(f"Read {counted(data.n_rows, 'row')} from {fileset.name} ({files}{fileset.first.summary})")
     classes = [f"{name} ({rows:,})" for name, rows in data.class_rows.items()]
     if classes:
-        say(f"  {len(classes):,} classes in {data.label.name}: {listed(classes, 12)}")
+        say(f"  {len(classes):,} classes in {data.label_names[0]}: {listed(classes, 12)}")
     else:
-        say(f"  numbers to predict in {data.label.name}")
+        say(f"  {data.task} to predict in {listed(data.label_names)}")
     if fileset.is_sparse:
         say(f"  {counted(data.n_features, 'sparse feature')}, numbered from {data.first_index}")
     say_kinds([(column.name, column.kind) for column in data.features])
     if data.n_missing:
         say(f"  {counted(data.n_missing, 'missing cell')}")
     if data.weight:
-        say(f"  weights from {data.weight.name}")
+        say(f"  weights from {data.weight}")
+    if data.init_score:
+        say(f"  scores to start from in {listed(data.init_score)}")
     for argument, column in data.context.items():
         say(f"  {argument} from {column.name}")
     if data.left_out:

@@ -49,6 +49,8 @@ def code_row(schema: Schema, features: Any) -> Row | None:
 def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Row | None:
     if not schema.names and (schema.given_names or len(row) != schema.n_features):
         return None
+    if schema.names and schema.unused:
+        row = {schema.names[feature]: None for feature in schema.unused} | row
     try:
         cells = [row[key] for key in schema.names or range(schema.n_features)]
     except KeyError:

@@ -42,6 +42,8 @@ class Schema:
     class_order: tuple[int, ...] = ()  # positions in `classes`, if the label had an order
     task: Task = "classes"
     coding: Coding = ()  # what a booster's objective keeps of its target, such as the mean
+    # Columns that a fitted model never reads. No file keeps them, since its trees show them.
+    unused: frozenset[int] = frozenset()
 
     @property
     def n_strata(self) -> int:
@@ -64,6 +66,11 @@ class Schema:
     def given_names(self) -> tuple[str, ...] | None:
         """`column_names`, unless they are the numbers that pandas gives a frame without any."""
         return self.names or (None if _are_positions(self.other_names) else self.other_names)
+
+    @cached_property
+    def needed_names(self) -> list[str]:
+        """The `column_names` that rows to predict must have."""
+        return [name for i, name in enumerate(self.column_names or ()) if i not in self.unused]
 
     @cached_property
     def category_positions(self) -> dict[int, dict[Any, int]]:
@@ -123,7 +130,7 @@ class Schema:
             names = column_names(matrix)
         if wanted and names and names != wanted and self._goes_by_name(matrix, wanted, names):
             position = {name: index for index, name in enumerate(names)}
-            if absent := [name for name in wanted if name not in position]:
+            if absent := [name for name in self.needed_names if name not in position]:
                 raise ValueError(
                     f"X lacks the training columns {absent[:10]}. Add them, under the names that "
                     "they had in training."
@@ -132,6 +139,8 @@ class Schema:
                 raise ValueError(
                     'Two columns have names that read alike, as 1 and "1". Rename one.'
                 )
+            if not position.keys() >= set(wanted):  # the `unused` ones become gaps
+                return matrix.set_axis(names, axis=1).reindex(columns=wanted)
             return matrix.iloc[:, [position[name] for name in wanted]]
         if matrix.shape[1] != self.n_features:
             raise ValueError(

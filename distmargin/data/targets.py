@@ -59,8 +59,9 @@ def code_targets(given: Any, schema: Schema) -> Array:
         if len(others := values[(values != 0) & (values != 1)]):
             raise ValueError(
                 f"Unknown label type: y has several columns and holds {others[0]:g}, but a matrix "
-                "of labels holds only 0 and 1. For numbers use BoostedRegressor, and for several "
-                "columns of classes fit a model to each."
+                "of labels holds only 0 and 1. For numbers use BoostedRegressor, or --task "
+                "regression on the command line. For several columns of classes, fit a model "
+                "to each."
             )
         return values.astype(np.uint8, order="C")
     if len(huge := values[np.abs(values) > _LARGEST]):

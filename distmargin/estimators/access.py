@@ -41,8 +41,9 @@ def class_order(model: Any) -> Array:
     return np.array(schema_of(last).class_order or range(len(schema_of(last).classes)))
 
 
-def needs_init_score(model: Any) -> bool:
-    return getattr(model, "_init_columns", None) is not None
+def init_columns(model: BaseModel) -> tuple[str, ...] | None:
+    """Those that training's `init_score` named: none if it was values, and None without one."""
+    return model._init_columns
 
 
 def describe_target(model: BaseModel) -> str:

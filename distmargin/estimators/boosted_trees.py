@@ -391,6 +391,9 @@ class BoostedTrees(BaseModel):
         self._setup, self._model, self._gains = setup, model, gains
         self.n_estimators_, self.max_leaf_nodes_ = model.n_rounds, setup.plan.max_leaves
         self.learning_rate_ = setup.plan.learning_rate
+        if unused := setup.plan.ignored - set(model.derived.sources.ravel().tolist()):
+            unused -= set(np.unique(model.forest.splits["feature"]).tolist())  # by an earlier fit
+        self._schema = replace(self._schema, unused=unused)
 
     def _export(self) -> tuple[dict[str, Any], dict[str, Array]]:
         decided, arrays = export_setup(self._setup)

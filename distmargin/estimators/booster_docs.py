@@ -109,6 +109,7 @@ SHARED_DOCUMENTATION = """
         Columns that no tree splits on, though derived ones may use them. "auto" takes a frame's
         columns of whole numbers that all differ, if they are named as ids. MarginBoost also takes
         any other such column, and with `times` any date, unless a trial shows that it helps.
+        Where columns match by name, rows to predict may lack one that nothing uses.
     class_weight : dict, "balanced" or None
         Factors on the sample weights of each class. "balanced" gives every class the same total.
     costs : array or frame of shape (m, m), or None

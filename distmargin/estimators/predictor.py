@@ -1,5 +1,7 @@
 """Predicting with a fitted model, at once or lazily on the data's engine."""
 
+import functools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -204,15 +206,17 @@ class Predictor(ABC):
 
     def _measure(
         self, summary: Any, rows: Part, finish: Callable[[Array], Array], scorer: Scorer
-    ) -> list[Any]:
-        """A `_Measure` of each partition that has rows, computed where they are."""
+    ) -> Any:
+        """The sum of the partitions' `_Measure`s, each computed where its rows are."""
         start = None
         if rows.init_score is None or isinstance(rows.init_score, Real):
             _, start = locate(rows.features, rows.init_score, self._init_columns)
             rows = replace(rows, init_score=[*start.names] if start and start.names else None)
         predict = self._prediction(rows.features, finish, scorer, start)
         results = measure_parts(_Measure(summary, predict), rows, self._schema)
-        return [each for each in results if each is not None]
+        if not (results := [each for each in results if each is not None]):
+            raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
+        return functools.reduce(operator.add, results)
 
     def _prediction(
         self,
@@ -278,8 +282,5 @@ class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
 
     def _accuracy(self, rows: Part) -> float:
         check_is_fitted(self)
-        tallies = self._measure(_tally, rows, self._labels().positions, self._label_scorer)
-        right, total = sum(tallies, np.zeros(2))
-        if total == 0:
-            raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
+        right, total = self._measure(_tally, rows, self._labels().positions, self._label_scorer)
         return float(right / total)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 from sklearn.base import RegressorMixin
@@ -92,10 +92,9 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
 
     def _metrics(self, rows: Part) -> RegressionMetrics:
         self._check_fitted()
-        parts = self._measure(measure_errors, rows, np.asarray, Linked(self._model))
-        if not parts:
-            raise ValueError("X has 0 samples, or all their weights are zero. Pass rows to score.")
-        return sum(parts, RegressionMetrics())
+        return cast(
+            RegressionMetrics, self._measure(measure_errors, rows, np.asarray, Linked(self._model))
+        )
 
     def _validate_params(self) -> None:
         super()._validate_params()

@@ -16,7 +16,7 @@ from distmargin.boosting.objectives.links import Link
 from distmargin.boosting.objectives.numbers import Numbers
 from distmargin.boosting.objectives.tweedie import Tweedie
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import needs_init_score, schema_of, scorer_of
+from distmargin.estimators.access import init_columns, schema_of, scorer_of
 from distmargin.estimators.boosted_trees import BoostedTrees
 from distmargin.estimators.costs import cost_matrix
 from distmargin.estimators.linear_svm import LinearMultiSVC
@@ -69,7 +69,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         )
     check_is_fitted(model)
     schema, scorer, classes = schema_of(model), scorer_of(model), schema_of(model).classes
-    start = ["init_score"] if needs_init_score(model) else []
+    start = [] if init_columns(model) is None else ["init_score"]
     names = input_names(
         schema, [*(["prediction"] if schema.task == "numbers" else _OUTPUTS), *start]
     )

@@ -140,7 +140,7 @@ class Column:
         for pattern, advice in _NOTATIONS if self.kind != "date" else ():
             if re.fullmatch(pattern, text):
                 return f"is not {wanted}. Pass {advice} to read it as one."
-        if self.known is not None:
+        if self.known is not None or self.is_label:
             return f"{problem}."
         name = shlex.quote(self.name)
         return f"{problem}. Or pass --categorical {name} for categories, or --ignore {name}."

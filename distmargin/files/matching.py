@@ -1,9 +1,9 @@
-"""Which of a table's columns are a model's features, and which is its label."""
+"""Which of a table's columns are a model's features, and which are its labels."""
 
 import functools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,17 +15,16 @@ from distmargin.files.signature import Signature
 from distmargin.files.survey import Tally
 
 
-@dataclass(frozen=True)
-class Match:
-    features: tuple[int, ...]  # positions in the table, in the model's order
-    label: int | None
+class Match(NamedTuple):
+    features: dict[int, int]  # each one's position in the table, unless it is not needed
+    labels: tuple[int, ...] = ()
 
 
 @dataclass
 class Matcher:
     fileset: FileSet
     signature: Signature
-    label: str | None  # these three as the user gave them
+    labels: Collection[str]  # these three as the user gave them
     ignored: Collection[str]
     kept: Collection[str]
     needs_label: bool
@@ -51,34 +50,36 @@ class Matcher:
         return match
 
     def _spare(self, width: int | None = None) -> set[int]:
-        label = [] if self.label is None else [self.fileset.column(self.label, "--label", width)]
-        return {*label, *self.fileset.columns(self.ignored, "--ignore", width)}
+        labels = self.fileset.columns(self.labels, "--label", width)
+        return {*labels, *self.fileset.columns(self.ignored, "--ignore", width)}
 
     def _by_name(self, names: tuple[str, ...]) -> Match:
-        fileset, label = self.fileset, self.signature.origin.label
-        found = [fileset.named(name) for name in names]
-        positions = tuple(position for position in found if position is not None)
-        if len(set(positions)) < len(names):
-            absent = [name for name, at in zip(names, found, strict=True) if at is None]
-            absent = absent or [name for name in names if name not in fileset.names]
+        fileset, signature = self.fileset, self.signature
+        found, needed = list(map(fileset.named, names)), signature.schema.needed_names
+        unused = signature.schema.unused
+        features = {i: at for i, at in enumerate(found) if at is not None and i not in unused}
+        if len(set(features.values())) < len(needed):
+            absent = [name for name in needed if fileset.named(name) is None]
+            absent = absent or [name for name in needed if name not in fileset.names]
             raise ValueError(
                 f"{fileset.name} lacks the model's columns {abridged(absent, 8)}. "
                 f"{fileset.listing()}"
             )
-        if label is not None:
-            return Match(positions, fileset.named(label))
-        others = set(range(fileset.n_used)) - {*positions, *self._spare(), *fileset.row_names}
-        return Match(positions, others.pop() if len(others) == 1 else None)
+        if signature.label_names:
+            labels = map(fileset.named, signature.label_names)
+            return Match(features, tuple(at for at in labels if at is not None))
+        others = set(range(fileset.n_used)) - {*found, *self._spare(), *fileset.row_names}
+        return Match(features, tuple(sorted(others)))
 
     def _by_position(self) -> Match:
         """The one arrangement that fits the table's width and its first rows."""
         fileset = self.fileset
         # The kept columns may be features, or ids that the training file did not have.
         whole = list(self._arrangements(()))
-        found = list(dict.fromkeys([*whole, *self._arrangements(self.kept)]))
-        if len(found) > 1:
+        found = [*whole, *self._arrangements(self.kept)]
+        if any(match != found[0] for match in found):
             found = list(filter(self._is_possible, found))
-        is_settled = len({match.features for match in found}) == 1
+        is_settled = bool(found) and all(match.features == found[0].features for match in found)
         is_settled &= not whole or any(match in found for match in whole)
         if is_settled and (self.needs_label or max(map(self._share_of_classes, found)) > 0.5):
             return found[0]
@@ -93,12 +94,12 @@ class Matcher:
         """The training file's columns in their order, less some that are not features."""
         fileset, schema, origin = self.fileset, self.signature.schema, self.signature.origin
         features: list[Any] = list(schema.given_names or range(schema.n_features))
-        columns = origin.columns if schema.given_names and origin.columns else features
-        needed = set(features)
-        others = [name for name in columns if name not in needed and name != origin.label]
-        labels: list[list[Any]] = [[]]
-        if self.label is None and origin.label in columns:
-            labels = [[origin.label]] if self.needs_label else [[origin.label], []]
+        needed, names = set(features), self.signature.label_names
+        columns = origin.columns if needed <= set(origin.columns) else features
+        others = [name for name in columns if name not in needed and name not in names]
+        labels: list[list[str]] = [[]]
+        if not self.labels and set(names) <= set(columns):
+            labels = [names] if self.needs_label else [names, []]
         # An empty last column may be only a separator at the end of each row.
         for width in (fileset.n_used, len(fileset.names)):
             spare = fileset.row_names.union(
@@ -106,7 +107,7 @@ class Matcher:
             )
             present = [i for i in range(width) if i not in spare]
             if len(present) == len(features):
-                yield Match(tuple(present), None)
+                yield Match(dict(enumerate(present)))
                 continue
             for label in labels:
                 count = len(present) - len(features) - len(label)
@@ -115,14 +116,15 @@ class Matcher:
                     for some in (others[:count], others[len(others) - count :]):
                         wanted = needed.union(some, label)
                         at = dict(zip(filter(wanted.__contains__, columns), present, strict=True))
-                        yield Match(tuple(at[name] for name in features), at.get(origin.label))
+                        positions = {i: at[name] for i, name in enumerate(features)}
+                        yield Match(positions, tuple(at[name] for name in label))
 
     def _is_possible(self, match: Match) -> bool:
         """Not if a number would come from a column of words, or no label would be a class."""
-        is_varied = match.label is not None and len(self._labels(match.label)) > 1
+        is_varied = len(self._labels(match)) > 1
         if is_varied and not self._share_of_classes(match):
             return False
-        for feature, position in enumerate(match.features):
+        for feature, position in match.features.items():
             if self.signature.feature(feature).kind in ("number", "code"):
                 tally = Tally.of(Column(position, "", "number"), self._sample)
                 if tally.texts and not (tally.n_numbers or any(map(cells.is_boolean, tally.texts))):
@@ -131,16 +133,18 @@ class Matcher:
 
     def _share_of_classes(self, match: Match) -> float:
         """Among the different values in the label's column; 1 if there are none."""
-        labels = [] if match.label is None else self._labels(match.label)
+        labels = self._labels(match)
         classes = set(self.signature.schema.classes.tolist())
         known = [not classes.isdisjoint(readings) for readings in labels]
-        if self.signature.schema.task == "numbers":  # of which any may be the label's
+        if self.signature.schema.task != "classes":  # of which any may be the label's
             known = [any(isinstance(e, float) and e == e for e in each) for each in labels]
         return float(np.mean(known)) if known else 1.0
 
-    def _labels(self, position: int) -> list[tuple[Any, ...]]:
-        """Each different value of a column as text, as a number and as a boolean."""
-        texts = self.signature.label(position).words(self._sample).dictionary
+    def _labels(self, match: Match) -> list[tuple[Any, ...]]:
+        """Each different value of the first label as text, as a number and as a boolean."""
+        if not match.labels:
+            return []
+        texts = self.signature.label(match.labels[0]).words(self._sample).dictionary
         options = self.fileset.options.for_label()
         numbers = cells.exact_numbers(texts, cells.numbers(texts, options)[0], options)
         return list(zip(texts.tolist(), numbers, cells.booleans(texts.tolist()), strict=True))
@@ -151,7 +155,7 @@ class Matcher:
 
     def _check_header(self, file: DataFile, match: Match) -> None:
         """A row may go unpredicted only if the model could not have read it."""
-        columns = [self.signature.feature(i, at) for i, at in enumerate(match.features)]
+        columns = [self.signature.feature(i, at) for i, at in match.features.items()]
         are_all_text = all(column.kind == "text" for column in columns)
         for column in columns:
             if isinstance(source := file.sources.get(column.position), int):

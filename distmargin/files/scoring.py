@@ -11,12 +11,13 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distmargin.estimators.init_score import InitScore
 from distmargin.files import cells, dates
 from distmargin.files.conversion import Column, as_series
-from distmargin.files.fileset import FileSet
+from distmargin.files.fileset import FileSet, abridged
 from distmargin.files.formats.base import Batch, Span, shown
 from distmargin.files.formats.libsvm import fitted_to
-from distmargin.files.matching import Matcher
+from distmargin.files.matching import Match, Matcher
 from distmargin.files.options import ReadOptions
 from distmargin.files.signature import Signature
 
@@ -27,6 +28,7 @@ _BATCH_SCORES = 2**22  # bounds the memory of a narrow file's scores for many cl
 class ScoringBatch:
     features: Any
     labels: Any
+    start: dict[str, Any]  # the `init_score` argument, if the model takes it
     kept: list[Any]  # Arrow arrays
     share_read: float | None = None  # of the files, if their lengths are known
 
@@ -42,51 +44,58 @@ class ScoringData:
         signature: Signature,
         *,
         needs_label: bool = False,
-        label: str | None = None,
+        labels: Sequence[str] = (),
+        init_score: Sequence[str] = (),
         ignored: Sequence[str] = (),
         keep: Sequence[str] = (),
     ) -> None:
         self._schema, self._origin = schema, origin = signature.schema, signature.origin
-        expected = [
-            *(schema.given_names or ()),
-            *filter(None, [label, origin.label]),
-            *keep,
-            *ignored,
-        ]
+        if signature.init_score and not init_score:  # its columns are found as the features are
+            signature = replace(signature, schema=InitScore(signature.init_score).widened(schema))
+        ignored = [*ignored, *init_score]
+        expected = [*(signature.schema.given_names or ()), *signature.label_names, *labels]
         # What was missing in training is missing in every later file.
         options = replace(
             options,
             missing=(*schema.missing, *options.missing),
             not_missing=(*origin.not_missing, *options.not_missing),
         )
-        self.fileset = fileset = FileSet(pattern, options, expected)
+        self.fileset = fileset = FileSet(pattern, options, [*expected, *keep, *ignored])
         self._is_ordered: set[int] = set()  # the date columns whose order has been looked for
         self._unseen: Counter[str] = Counter()
         self._examples: dict[str, object] = {}
         self._counts: Counter[str] = Counter()  # by what the user should hear of them
         self.unknown_label: str | None = None  # the first that the model never saw
 
-        given = None if label is None else fileset.column(label, "--label")
+        given = fileset.columns(labels, "--label")
         self._kept = fileset.columns(keep, "--keep")
-        found: int | None = 0
-        self._features: list[Column] = []
+        match = Match({}, (0,))
         if not fileset.is_sparse:
-            match = Matcher(fileset, signature, label, ignored, keep, needs_label).match()
-            found = match.label
-            self._features = [
-                signature.feature(i, at, fileset.names[at]) for i, at in enumerate(match.features)
-            ]
-        self._label = None
-        if needs_label:
-            found = found if given is None else given
-            if found is None:
-                named = "" if origin.label is None else f" {shown(origin.label)}"
-                raise ValueError(
-                    f"{pattern}: the label column{named} was not found. Name it with --label. "
-                    f"{fileset.listing()}"
-                )
-            self._label = signature.label(found, fileset.names[found])
-        used = (column.position for column in [*self._features, self._label] if column)
+            match = Matcher(fileset, signature, labels, ignored, keep, needs_label).match()
+        names, n_features = fileset.names, schema.n_features
+        self._features = {
+            i: signature.feature(i, at, names[at])
+            for i, at in match.features.items()
+            if i < n_features
+        }
+        starts = [at for i, at in match.features.items() if i >= n_features]
+        starts = starts or fileset.columns(init_score, "--init-score")
+        if signature.init_score is None and starts:
+            raise ValueError("The model was trained without --init-score. Leave it out.")
+        if signature.init_score is not None and not starts:
+            raise ValueError("The model needs scores to start from. Name them with --init-score.")
+        self._starts = [Column(at, names[at], "number", np.empty(0)) for at in starts]
+        found = (given or match.labels) if needs_label else ()
+        if needs_label and len(found) != signature.n_labels:
+            wanted = abridged(signature.label_names, 8) or f"{signature.n_labels} in all"
+            raise ValueError(
+                f"{pattern}: the model's label columns ({wanted}) were not found. Name them with "
+                f"--label. {fileset.listing()}"
+            )
+        if found and set(map(fileset.named, signature.label_names)) == set(given):
+            found = match.labels or found  # in the model's order
+        self._labels = [signature.label(at, names[at]) for at in found]
+        used = (each.position for each in [*self._features.values(), *self._starts, *self._labels])
         self._columns = list(dict.fromkeys([*used, *self._kept]))
         fileset.require(self._columns)
         self._first_index = self._settle_first_index() if fileset.is_sparse else 0
@@ -103,11 +112,13 @@ class ScoringData:
                     (number + batch.origin / file.length) / len(files) if file.can_seek else None
                 )
                 features = self._matrix(batch) if self.fileset.is_sparse else self._frame(batch)
-                labels = self._labels(self._label, batch) if self._label else None
+                labels = self._targets(batch)
+                starts = [column.values(batch) for column in self._starts]
                 kept = [self._kept_cells(batch, column) for column in self._kept]
                 for part in (slice(i, i + step) for i in range(0, len(batch), step)):
-                    some = None if labels is None else labels[part]
-                    yield ScoringBatch(features[part], some, [each[part] for each in kept], share)
+                    start = {"init_score": np.transpose(starts)[part]} if starts else {}
+                    some = [each[part] for each in kept]
+                    yield ScoringBatch(features[part], labels[part], start, some, share)
 
     def notes(self) -> Iterator[str]:
         """What the user should know of the rows read so far."""
@@ -123,14 +134,14 @@ class ScoringData:
     def _wanted(self, batch: Batch) -> Batch:
         if n_blank := int(np.sum(batch.is_blank)):
             # A blank row is data, unless it lacks a label or an id that the other rows all have.
-            features = {batch.file.sources[column.position] for column in self._features}
-            if self._label or not features.issuperset(batch.file.always_filled):
+            features = {batch.file.sources[column.position] for column in self._features.values()}
+            if self._labels or not features.issuperset(batch.file.always_filled):
                 self._counts["rows without any value were passed over"] += n_blank
                 batch = batch.without(batch.is_blank)
             else:
                 self._counts["rows without any value were predicted too"] += n_blank
-        if self._label:
-            lost = self._label.unlabelled(batch)
+        for label in self._labels:
+            lost = label.unlabelled(batch)
             self._counts["rows without a label were left out"] += int(lost.sum())
             batch = batch.without(lost)
         return batch
@@ -141,10 +152,9 @@ class ScoringData:
         return pc.utf8_trim_whitespace(kept) if is_padded else kept
 
     def _frame(self, batch: Batch) -> Any:
-        names = self._schema.given_names or range(len(self._features))
-        return pd.DataFrame(
-            {name: self._feature(i, batch) for i, name in enumerate(names)}, copy=False
-        )
+        names = self._schema.given_names or range(self._schema.n_features)
+        columns = {names[i]: self._feature(i, batch) for i in self._features}
+        return pd.DataFrame(columns, range(len(batch)), copy=False)
 
     def _feature(self, feature: int, batch: Batch) -> Any:
         column = self._features[feature]
@@ -162,10 +172,10 @@ class ScoringData:
             self._examples.setdefault(column.name, column.as_written(batch, unseen[0]))
         return pd.Categorical.from_codes(codes, pd.Index(list(column.codes), object))
 
-    def _labels(self, label: Column, batch: Batch) -> Any:
-        if label.kind == "number":
-            return label.values(batch)
-        classes = self._schema.classes
+    def _targets(self, batch: Batch) -> Any:
+        if self._schema.task != "classes" or not self._labels:
+            return np.transpose([label.values(batch) for label in self._labels])
+        (label,), classes = self._labels, self._schema.classes
         codes, unseen = label.encode(batch)
         if unseen.size and self.unknown_label is None:
             self.unknown_label = label.as_written(batch, unseen[0])

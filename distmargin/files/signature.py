@@ -7,7 +7,13 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import mark_missing, order_classes, save_annotated, schema_of
+from distmargin.estimators.access import (
+    init_columns,
+    mark_missing,
+    order_classes,
+    save_annotated,
+    schema_of,
+)
 from distmargin.estimators.loading import load_annotated
 from distmargin.files.conversion import Column, Kind
 
@@ -18,7 +24,7 @@ _KEY = "training_file"
 class Origin:
     """How the training file was read. A model that was trained in Python has the defaults."""
 
-    label: str | None = None
+    label: str | None = None  # unless there were several, whose names the schema has
     columns: list[str] = field(default_factory=list)  # all of them, in the file's order
     has_header: bool = True
     dates: list[str] = field(default_factory=list)
@@ -31,7 +37,7 @@ class Origin:
         if (saved := header.get(_KEY)) is None:
             return cls()
         return cls(
-            label=str(saved["label"]),
+            label=None if saved["label"] is None else str(saved["label"]),
             has_header=bool(saved["has_header"]),
             first_index={None: None, 0: 0, 1: 1}[saved["first_index"]],
             day_first=dict(saved.get("day_first", ())),
@@ -44,10 +50,27 @@ class Signature:
     schema: Schema
     origin: Origin
     allows_missing: bool
+    init_score: tuple[str, ...] | None = None  # its columns; none if Python gave the values
 
     @classmethod
     def of(cls, model: Any, origin: Origin) -> "Signature":
-        return cls(schema_of(model), origin, allows_missing(model))
+        return cls(schema_of(model), origin, allows_missing(model), init_columns(model))
+
+    @property
+    def n_labels(self) -> int:
+        return 1 if self.schema.task == "classes" else len(self.schema.classes)
+
+    @property
+    def label_names(self) -> list[str]:
+        """As far as they are known."""
+        if self.n_labels > 1:
+            return [each for each in self.schema.classes.tolist() if isinstance(each, str)]
+        return [] if self.origin.label is None else [self.origin.label]
+
+    @property
+    def suffixes(self) -> list[str]:
+        """What tells apart the output's columns of each label."""
+        return [f"_{each}" for each in self.schema.classes] if self.n_labels > 1 else [""]
 
     def feature(self, feature: int, position: int = 0, name: str = "") -> Column:
         if self.schema.times.get(feature) == "date":

@@ -113,10 +113,10 @@ class Piece:
 def labelled(
     file: DataFile, span: Span, columns: Sequence[Column], size: int = 0
 ) -> Iterator[tuple[Batch, int]]:
-    """Batches without blank or unlabelled rows, and how many were unlabelled. The label is last."""
+    """Batches without blank or unlabelled rows, and how many were unlabelled."""
     for batch in file.read(span, [each.position for each in columns], size):
         batch = batch.without(batch.is_blank)
-        lost = columns[-1].unlabelled(batch)
+        lost = np.any([each.unlabelled(batch) for each in columns if each.is_label], axis=0)
         yield batch.without(lost), int(lost.sum())
 
 

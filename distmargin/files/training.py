@@ -19,7 +19,7 @@ from scipy import sparse
 
 from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
-from distmargin.data.schema import Schema
+from distmargin.data.schema import Schema, Task
 from distmargin.data.times import common_zone
 from distmargin.files import cells, dates, kinds
 from distmargin.files.conversion import Column, Kind, as_series
@@ -38,50 +38,67 @@ _BYTES_PER_THREAD = 2**23
 class Roles:
     """What the user said about the columns, as positions in the data set."""
 
-    label: int
+    labels: list[int]
     weight: int | None
     ignored: list[int]
     categorical: list[int]
     context: dict[str, int]  # the groups and times, by their argument of `fit`
+    init_score: list[int]
 
     @classmethod
     def resolve(
         cls,
         fileset: FileSet,
-        label: str | None,
+        labels: Sequence[str],
         weight: str | None,
         ignored: Sequence[str],
         categorical: Sequence[str],
         context: Mapping[str, str] = MappingProxyType({}),
+        init_score: Sequence[str] = (),
     ) -> "Roles":
         if fileset.is_sparse:
-            if weight or ignored or context or {label, *categorical} - {None, "label", "0"}:
+            if (
+                weight
+                or ignored
+                or context
+                or init_score
+                or {*labels, *categorical} - {"label", "0"}
+            ):
                 raise ValueError(
                     f"{fileset.name} is LIBSVM text, which has a label and numbered features but "
-                    "no columns. Leave out --label, --weight, --groups, --times, --ignore and "
-                    "--categorical."
+                    "no columns. Leave out --label, --weight, --groups, --times, --init-score, "
+                    "--ignore and --categorical."
                 )
-            label = "label"
-        if label is None:
+            labels = ["label"]
+        if not labels:
             raise ValueError(
                 f"Say which column of {fileset.name} to predict, as in "
                 f"--label {shlex.quote(_likely_label(fileset))}. {fileset.listing()}"
             )
         roles = cls(
-            fileset.column(label, "--label"),
+            fileset.columns(labels, "--label"),
             None if weight is None else fileset.column(weight, "--weight"),
             fileset.columns(ignored, "--ignore"),
             fileset.columns(categorical, "--categorical"),
             {argument: fileset.column(name, f"--{argument}") for argument, name in context.items()},
+            fileset.columns(init_score, "--init-score"),
         )
-        if roles.label == roles.weight or {roles.label, roles.weight} & set(roles.ignored):
-            raise ValueError("--label, --weight and --ignore must name different columns.")
+        if len({*roles.special, *roles.ignored}) < len(roles.special) + len(roles.ignored):
+            raise ValueError(
+                "--label, --weight, --init-score and --ignore must name different columns."
+            )
         for argument, position in roles.context.items():
-            if position in (roles.label, roles.weight):
+            if position in roles.special:
                 raise ValueError(
-                    f"--{argument} must name another column than --label and --weight."
+                    f"--{argument} must name another column than --label, --weight and "
+                    "--init-score."
                 )
         return roles
+
+    @property
+    def special(self) -> list[int]:
+        """The columns that training reads, but never as features."""
+        return [*self.labels, *self.init_score, *([] if self.weight is None else [self.weight])]
 
 
 class TrainingData:
@@ -96,27 +113,32 @@ class TrainingData:
         is_regression: bool = False,
     ) -> None:
         self.fileset, self._client, self._note = fileset, client, note
-        names, special = fileset.names, {roles.label, roles.weight, *roles.categorical}
-        self.left_out = sorted({*roles.ignored, *(fileset.row_names - special)})
-        others = [i for i in range(len(names)) if i not in (*self.left_out, roles.label)]
-        fileset.require([*others, roles.label, *roles.context.values()])
-        fileset.require_named_start({*special, *roles.ignored})
+        names, named = fileset.names, {*roles.special, *roles.categorical}
+        self.left_out = sorted({*roles.ignored, *(fileset.row_names - named)})
+        others = [i for i in range(len(names)) if i not in (*self.left_out, *roles.special)]
+        fileset.require([*others, *roles.special, *roles.context.values()])
+        fileset.require_named_start({*named, *roles.ignored})
         columns = [
             Column(i, names[i], "text" if i in roles.categorical else "number") for i in others
         ]
+        self.weight = None if roles.weight is None else names[roles.weight]
+        self.init_score = tuple(names[i] for i in roles.init_score)
+        self._numbers = [Column(i, names[i], "number") for i in roles.special[len(roles.labels) :]]
         # Left out of the features, groups are read as text, so that no long id is rounded.
         aside = [
             Column(i, names[i], "number" if i == roles.context.get("times") else "text")
             for i in self.left_out
             if i in roles.context.values()
         ]
-        label = Column(
-            roles.label, names[roles.label], "number" if is_regression else "text", is_label=True
+        self.task: Task = (
+            "numbers" if is_regression else "labels" if roles.labels[1:] else "classes"
         )
+        kind: Kind = "text" if self.task == "classes" else "number"
+        labels = [Column(i, names[i], kind, is_label=True) for i in roles.labels]
         self.is_read_by_workers = client is not None and _is_within_reach(fileset.files, client)
         found, self._pieces = survey(
             fileset.files,
-            [*columns, *aside, label],
+            [*columns, *aside, *labels],
             _count_readers(fileset.files, client),
             client if self.is_read_by_workers else "threads",
         )
@@ -125,17 +147,14 @@ class TrainingData:
         if not self.n_rows:
             raise ValueError(f"{fileset.name} has no labelled rows. Check that it was saved whole.")
 
-        self.weight = next((each for each in columns if each.position == roles.weight), None)
-        self.features = list(
-            filter(None, (self._feature(c) for c in columns if c is not self.weight))
-        )
+        self.features = list(filter(None, map(self._feature, columns)))
         self._aside = [each if each.kind == "text" else self._feature(each) for each in aside]
         self.context = {name: self._context_column(name, i) for name, i in roles.context.items()}
-        if is_regression:
-            self.label, self.class_rows = self._target(label), {}
+        if self.task == "classes":
+            self.labels = [self._label(labels[0], roles.labels[0] in roles.categorical)]
+            self.class_rows = self._count_classes(self.labels[0])
         else:
-            self.label = self._label(label, roles.label in roles.categorical)
-            self.class_rows = self._count_classes(self.tallies[roles.label])
+            self.labels, self.class_rows = list(map(self._target, labels)), {}
         self.first_index, self.n_features = self._width(found.indices)
 
     @property
@@ -143,11 +162,15 @@ class TrainingData:
         tallies = ((column.kind, self.tallies[column.position]) for column in self.features)
         return sum(t.n_missing_as_text if kind == "text" else t.n_missing for kind, t in tallies)
 
+    @property
+    def label_names(self) -> list[str]:
+        return [each.name for each in self.labels]
+
     def class_order(self) -> tuple[int, ...]:
         """As `Schema` keeps it. A writer gives each file the whole order, so a few are enough."""
         position = {str(each): i for i, each in enumerate(self.class_rows)}
         files = self.fileset.files[:_FILES_TO_PROBE]
-        listed = (file.order_of(self.label.position) for file in files)
+        listed = (file.order_of(self.labels[0].position) for file in files)
         chains = [[position[each] for each in names if each in position] for names in listed]
         return merged_order(chains, len(position))
 
@@ -155,18 +178,19 @@ class TrainingData:
         """The signature of the model to come, apart from the values of its categories."""
         fileset, features = self.fileset, self.features
         stand_ins = {"text": np.array([""], object), "code": np.zeros(1)}
+        labels, is_numbered = self.label_names, self.labels[0].kind in ("code", "boolean")
         schema = Schema(
             self.n_features,
             tuple(column.name for column in features) or None,
             {i: stand_ins[c.kind] for i, c in enumerate(features) if c.kind in stand_ins},
-            np.array([*self.class_rows] or [0], object if self.label.kind == "text" else None),
+            np.array([*self.class_rows] or labels, None if is_numbered else object),
             times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
             missing=fileset.options.missing,
             class_order=self.class_order() if self.class_rows else (),
-            task="classes" if self.class_rows else "numbers",
+            task=self.task,
         )
         origin = Origin(
-            self.label.name,
+            None if labels[1:] else labels[0],
             fileset.names[: max([fileset.n_used, *(column.position + 1 for column in features)])],
             fileset.first.has_header,
             [column.name for column in features if column.kind == "date"],
@@ -174,7 +198,7 @@ class TrainingData:
             self.first_index,
             {column.name: column.day_first for column in features if column.day_first is not None},
         )
-        return Signature(schema, origin, allows_missing)
+        return Signature(schema, origin, allows_missing, self.init_score or None)
 
     def require_complete_numbers(self, algorithm: str) -> None:
         gaps = [
@@ -191,7 +215,7 @@ class TrainingData:
 
     def collections(self) -> tuple[Any, Any, Any]:
         """The X, y and sample_weight of `fit`."""
-        columns = [*self.features, *filter(None, [*self._aside, self.weight]), self.label]
+        columns = [*self.features, *filter(None, self._aside), *self._numbers, *self.labels]
         how = columns, self.first_index, self.n_features
         if self._client is None or self.is_read_by_workers:
             parts = [deferred(_read, piece, *how) for piece in self._pieces]
@@ -206,14 +230,16 @@ class TrainingData:
 
         meta = pd.DataFrame(columns=[each.name for each in columns], dtype=float)
         frame = dd.from_delayed(parts, meta=meta, verify_meta=False)
-        return frame, self.label.name, self.weight and self.weight.name
+        names = self.label_names
+        return frame, Named(tuple(names)) if names[1:] else names[0], self.weight
 
     def named_context(self) -> dict[str, Named]:
-        """The groups and times of `fit`."""
-        return {
+        """The groups, times and init_score of `fit`."""
+        named = {
             argument: Named((column.name,), are_features=column.position not in self.left_out)
             for argument, column in self.context.items()
         }
+        return named | ({"init_score": Named(self.init_score)} if self.init_score else {})
 
     def _context_column(self, argument: str, position: int) -> Column:
         for column in filter(None, [*self.features, *self._aside]):
@@ -267,12 +293,15 @@ class TrainingData:
         return column
 
     def _target(self, label: Column) -> Column:
-        """A label of numbers."""
+        """A label of numbers, or one of several that are 0 or 1."""
         tally = self.tallies[label.position]
-        if tally.n_dates or not tally.n_numbers:
+        if tally.n_dates or not (tally.n_numbers or all(map(cells.is_boolean, tally.texts))):
+            cure = "leave out --task regression"
+            if self.task == "labels":
+                cure = "train a model for each, since several labels must be 0 or 1"
             raise ValueError(
                 f"{self.fileset.name}: the label column {shown(label.name)} holds no numbers. "
-                "Check --label, or leave out --task regression."
+                f"Check --label, or {cure}."
             )
         if tally.n_texts:
             for batch in self.fileset.batches([label.position]):
@@ -295,19 +324,20 @@ class TrainingData:
             )
         return replace(label, kind=kinds.category_kind(subject, tally, options, self._note))
 
-    def _count_classes(self, tally: Tally) -> dict[Any, int]:
+    def _count_classes(self, label: Column) -> dict[Any, int]:
+        tally = self.tallies[label.position]
         classes: list[Any] = list(tally.texts)
-        if self.label.kind == "code":
+        if label.kind == "code":
             values, _ = cells.numbers(pa.array(classes), self.fileset.options.for_label())
             classes = values.astype(int).tolist()
-        elif self.label.kind == "boolean":
+        elif label.kind == "boolean":
             classes = cells.booleans(classes).astype(bool).tolist()
         rows: Counter[Any] = Counter()
         for each, count in zip(classes, tally.texts.values(), strict=True):
             rows[each] += count
         if len(rows) < 2:
             raise ValueError(
-                f"{self.fileset.name}: the label column {shown(self.label.name)} holds only "
+                f"{self.fileset.name}: the label column {shown(label.name)} holds only "
                 f"{shown(classes[0])}, but training needs two classes or more. Check --label."
             )
         return dict(sorted(rows.items()))
@@ -331,7 +361,7 @@ class TrainingData:
 
 
 def _read(piece: Piece, columns: Sequence[Column], first_index: int | None, width: int) -> Any:
-    """A frame, or a sparse matrix and its labels. The label is the last of the columns."""
+    """A frame, or a sparse matrix and its labels. The last of the columns is a label."""
     values: list[list[Any]] = [[] for _ in columns]
     matrices, label = [], columns[-1]
     for batch, _ in labelled(piece.file, piece.span, columns):

@@ -14,7 +14,7 @@ from distmargin.engines.choice import is_lazy
 from distmargin.estimators.access import (
     class_order,
     has_contributions,
-    needs_init_score,
+    init_columns,
     schema_of,
     scorer_of,
 )
@@ -36,7 +36,7 @@ class Effects:
     def __init__(self, model: Any, rows: Any) -> None:
         self._schema = schema = schema_of(model)
         with gathering():  # whoever scored these rows has heard about them
-            start = {"init_score": 0} if needs_init_score(model) else {}  # only the base has it
+            start = {} if init_columns(model) is None else {"init_score": 0}  # only the base has it
             self._parts = model.predict_contributions(rows, **start)[:, :-1]
             self._table = schema.table(rows)
         self.n_rows, self._classes = len(self._parts), schema.classes

@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from distmargin._version import __version__
 from distmargin.estimators.access import describe_target, describe_validation, schema_of
-from distmargin.metrics import Metrics, RegressionMetrics, unknown_label
+from distmargin.metrics import AnyMetrics, Metrics, RegressionMetrics, unknown_label
 from distmargin.report import _plots as plots
 from distmargin.report._decisions import cost_facts, decision_parts
 from distmargin.report._effects import Effects
@@ -23,7 +23,6 @@ _HEAD = Markup(
     "content=\"default-src 'none'; img-src data:; style-src 'unsafe-inline'\">"
 )
 _NO_VALUE = "\N{EN DASH}"
-_ERRORS = {"rmse": "RMSE", "mae": "MAE", "r2": "R²"}
 _MOST_MISTAKES = 10
 # These do not shape the model, and a checkpoint's URL may hold a password.
 _UNLISTED = {"callbacks", "checkpoint", "n_jobs", "verbose"}
@@ -31,7 +30,7 @@ _UNLISTED = {"callbacks", "checkpoint", "n_jobs", "verbose"}
 
 def html_report(
     models: Mapping[str, Any],
-    metrics: Mapping[str, Metrics | RegressionMetrics] | None = None,
+    metrics: Mapping[str, AnyMetrics] | None = None,
     *,
     X: Any = None,
     title: str = "Model report",
@@ -73,7 +72,6 @@ def html_report(
         raise ValueError(f"There are metrics but no model for {strays}. Use the same names.")
     for model in models.values():
         check_is_fitted(model)
-    errors = {k: v for k, v in metrics.items() if isinstance(v, RegressionMetrics)}
     counts = {k: v for k, v in metrics.items() if isinstance(v, Metrics)}
     sections = (
         tag(
@@ -91,40 +89,44 @@ def html_report(
         "main",
         tag("h1", title),
         tag("p", note),
-        _compare(models, counts, errors),
+        _compare(models, metrics),
         *sections,
         footer,
     )
     return f"<!DOCTYPE html>\n{tag('html', head, tag('body', main), lang='en')}\n"
 
 
-def _compare(
-    models: Mapping[str, Any],
-    metrics: Mapping[str, Metrics],
-    errors: Mapping[str, RegressionMetrics],
-) -> Markup:
-    best = max((each.accuracy for each in metrics.values()), default=None)
-    rows = []
-    for number, (name, model) in enumerate(models.items()):
-        row = [tag("a", name, href=f"#model-{number}"), type(model).__name__]
-        found = metrics.get(name, Metrics.empty(np.arange(2)))
-        if metrics:
-            row += [
-                f"{found.n_rows:,}",
-                tag("b" if found.accuracy == best else "span", _format(found.accuracy, ".2%")),
-                _format(1 - found.accuracy, ".2%"),
-                _format(np.nanmean(found.recall) if found.support.any() else None, ".2%"),
-                _format(found.log_loss, ".4f"),
-                _format(found.auc, ".4f"),
-            ]
-        if errors:
-            figures = errors.get(name, RegressionMetrics()).to_json()
-            row += [_format(figures[each], ",.5g") for each in _ERRORS]
-        rounds = getattr(model, "n_estimators_", len(model.history_))
-        rows.append([*row, f"{rounds:,}", _format(model.history_["seconds"].max(), ",.1f")])
-    scores = ["Rows", "Accuracy", "Error", "Mean recall", "Log loss", "AUC"] if metrics else []
-    scores += _ERRORS.values() if errors else []
-    return table(["Model", "Estimator", *scores, "Rounds", "Training seconds"], rows, n_texts=2)
+def _compare(models: Mapping[str, Any], metrics: Mapping[str, AnyMetrics]) -> Markup:
+    best = max((getattr(each, "accuracy", 0) for each in metrics.values()), default=0)
+    figures = {name: _figures(each, best) for name, each in metrics.items()}
+    headings = list(dict.fromkeys(heading for each in figures.values() for heading in each))
+    rows = [
+        [
+            tag("a", name, href=f"#model-{number}"),
+            type(model).__name__,
+            *(figures.get(name, {}).get(heading, _NO_VALUE) for heading in headings),
+            f"{getattr(model, 'n_estimators_', len(model.history_)):,}",
+            _format(model.history_["seconds"].max(), ",.1f"),
+        ]
+        for number, (name, model) in enumerate(models.items())
+    ]
+    return table(["Model", "Estimator", *headings, "Rounds", "Training seconds"], rows, n_texts=2)
+
+
+def _figures(metrics: AnyMetrics, best_accuracy: float) -> dict[str, str]:
+    if isinstance(metrics, RegressionMetrics):
+        errors = {"RMSE": metrics.rmse, "MAE": metrics.mae, "R²": metrics.r2}
+        return {heading: _format(each, ",.5g") for heading, each in errors.items()}
+    accuracy = metrics.accuracy
+    recalls = metrics.recall[metrics.support > 0] if isinstance(metrics, Metrics) else ()
+    return {
+        "Rows": f"{metrics.n_rows:,}",
+        "Accuracy": tag("b" if accuracy == best_accuracy else "span", _format(accuracy, ".2%")),
+        "Error": _format(1 - accuracy, ".2%"),
+        "Mean recall": _format(np.mean(recalls) if len(recalls) else None, ".2%"),
+        "Log loss": _format(metrics.log_loss, ".4f"),
+        "AUC": _format(metrics.auc, ".4f"),
+    }
 
 
 def _describe(model: Any, metrics: Metrics | None, X: Any) -> Iterator[Markup]:

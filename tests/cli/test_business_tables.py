@@ -36,6 +36,17 @@ def test_a_table_as_it_is(run, tickets):
     found = pd.read_csv("p.csv")
     assert list(found["prediction"]) == list(model.predict(tickets))
     assert set(found["reason_1"]) == {"message", "opened"}
+    bare = tickets.drop(columns="id")
+    bare.to_csv("bare.csv", index=False)
+    run("predict m.dmm bare.csv --output all.csv --explain 9")
+    reasons = pd.read_csv("all.csv").filter(like="reason")
+    assert set(reasons.to_numpy().ravel()) == {"message", "opened"}
+    assert list(reasons["reason_1"]) == list(found["reason_1"])
+    expected = model.predict_proba(tickets)
+    np.testing.assert_array_equal(model.predict_proba(bare), expected)
+    np.testing.assert_array_equal(model.predict_proba(bare.iloc[0].to_dict()), expected[:1])
+    with pytest.raises(ValueError, match=r"lacks the training columns \['opened'\]"):
+        model.predict(bare.drop(columns="opened"))  # no tree splits on it, but its calendar counts
     auc = roc_auc_score(tickets["team"], model.predict_proba(tickets), multi_class="ovr")
     assert json.loads(run("evaluate m.dmm test.csv --json").stdout)["auc"] == pytest.approx(auc)
     assert "ONNX cannot split" in run.refuses("export m.dmm --onnx m.onnx")

@@ -1,12 +1,13 @@
-"""The command trains, measures, explains and reports on a label of numbers."""
+"""The command trains, measures, explains and reports on targets that are not one class."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
+from sklearn.metrics import log_loss, mean_absolute_error, r2_score, root_mean_squared_error
 
 import distmargin
 from distmargin.metrics import evaluate
@@ -44,3 +45,84 @@ def test_a_label_of_numbers(run):
 
     test.to_csv("bare.csv", index=False, header=False)
     assert json.loads(run("evaluate m.dmm bare.csv --json").stdout) == figures
+
+
+@pytest.fixture
+def policies():
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.normal(size=(200, 3)).round(2), columns=["start", "age", "power"])
+    frame["claims"] = rng.poisson(np.exp(frame.age + frame.start))
+    frame = frame.assign(young=frame.age < 0, fast=(frame.power > 0) * 1, cost=frame.power * 9)
+    frame.to_csv("rows.csv", index=False)
+    frame.to_csv("bare.csv", index=False, header=False)
+    return frame
+
+
+@pytest.mark.parametrize("labels", [["young", "fast"], ["cost", "claims"]])
+def test_several_labels_or_outputs(run, policies, labels):
+    is_labels, features = "young" in labels, ["age", "power"]
+    others = ",".join(policies.columns.drop([*labels, *features]))
+    train = f"train rows.csv --label {','.join(labels)} --ignore {others} -o m.dmm"
+    assert "takes one --label" in run.refuses(f"{train} --algorithm linear-svm")
+    if not is_labels:
+        assert "--task regression" in run.refuses(train)
+    train += " --task regression" * (not is_labels)
+    printed = run(f"{train} --set n_estimators=9 --test bare.csv --report r.html").stdout
+    figure = re.search(r"(?:Accuracy|RMSE) ([\d.]+)", printed)[1]
+    assert figure in Path("r.html").read_text("utf-8")
+    assert f" in {', '.join(labels)}" in run("inspect m.dmm").stdout
+
+    kind = distmargin.MarginBoostClassifier if is_labels else distmargin.BoostedRegressor
+    model = kind(n_estimators=9).fit(policies[features], policies[labels])
+    run(f"predict m.dmm rows.csv -o p.parquet --explain 2 {'--proba' * is_labels}")
+    found, parts = pd.read_parquet("p.parquet"), model.predict_contributions(policies)[:, :-1]
+    for i, name in enumerate(labels):
+        predicted = model.predict(policies)[:, i]
+        np.testing.assert_array_equal(found[f"prediction_{name}"], predicted)
+        own = parts[:, :, i] * (2 * predicted[:, None] - 1 if is_labels else 1)
+        best = (own if is_labels else abs(own)).argmax(axis=1)
+        assert found[f"reason_1_{name}"].tolist() == [features[each] for each in best]
+        np.testing.assert_array_equal(found[f"contribution_1_{name}"], own[range(200), best])
+
+    figures = json.loads(run("evaluate m.dmm rows.csv --json").stdout)
+    if is_labels:
+        losses = [log_loss(policies[name], found[f"probability_{name}"]) for name in labels]
+        assert figures["log_loss"] == pytest.approx(np.mean(losses))
+        assert figures["accuracy"] == np.mean(model.predict(policies) == policies[labels])
+    else:
+        assert figures["r2"] == pytest.approx(r2_score(policies[labels], model.predict(policies)))
+    for data in ("bare.csv", f"rows.csv --label {labels[1]} --label {labels[0]}"):
+        assert json.loads(run(f"evaluate m.dmm {data} --json").stdout) == figures
+    policies.drop(columns=labels[1]).to_csv("short.csv", index=False)
+    assert "Name them with --label" in run.refuses("evaluate m.dmm short.csv")
+
+
+@pytest.mark.parametrize("label", ["claims", "young"])
+def test_scores_to_start_from(run, policies, label):
+    model, options = distmargin.MarginBoostClassifier(n_estimators=5), "--set n_estimators=5"
+    if label == "claims":
+        model = distmargin.BoostedRegressor(loss="poisson", n_estimators=5)
+        options += " --task regression --set loss=poisson"
+    model.fit(policies[["power"]], policies[label], init_score=policies.start)
+    expected = model.predict(policies, init_score=policies.start).tolist()
+    score = model.score(policies, policies[label], init_score=policies.start)
+
+    def check(data):
+        run(f"predict m.dmm {data} -o p.parquet --explain 1")
+        assert pd.read_parquet("p.parquet").prediction.tolist() == expected
+        figures = json.loads(run(f"evaluate m.dmm {data} --label {place} --json").stdout)
+        assert figures.get("r2", figures.get("accuracy")) == pytest.approx(score)
+
+    place = policies.columns.get_loc(label)
+    others = ",".join(policies.columns.drop([label, "power", "start"]))
+    train = f"train rows.csv --label {label} --ignore {others} -o m.dmm {options}"
+    run(train)
+    assert "without --init-score" in run.refuses("evaluate m.dmm rows.csv --init-score age")
+    run(f"{train} --init-score start --test rows.csv --report r.html")
+    policies.rename(columns={"start": "offset"}).to_csv("renamed.csv", index=False)
+    assert "lacks the model's columns 'start'" in run.refuses("evaluate m.dmm renamed.csv")
+    for data in ("rows.csv", "bare.csv", "renamed.csv --init-score offset"):
+        check(data)
+    model.save("m.dmm")
+    assert "Name them with --init-score" in run.refuses("predict m.dmm rows.csv -o p.csv")
+    check("rows.csv --init-score start")

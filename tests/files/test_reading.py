@@ -31,7 +31,7 @@ from distmargin.files.training import Roles, TrainingData
 
 def load(pattern, label="species", *, ignore=(), categorical=(), notes=None, **options):
     fileset = FileSet(str(pattern), ReadOptions(**options), filter(None, [label]))
-    roles = Roles.resolve(fileset, label, None, ignore, categorical)
+    roles = Roles.resolve(fileset, [label] if label else [], None, ignore, categorical)
     return TrainingData(fileset, roles, None, ([] if notes is None else notes).append)
 
 
@@ -43,7 +43,7 @@ def read(*arguments, **options):
 
 
 def pieces_of(fileset, n_workers):
-    label = Column(len(fileset.names) - 1, "label", "text")
+    label = Column(len(fileset.names) - 1, "label", "text", is_label=True)
     return survey(fileset.files, [label], n_workers, "synchronous")[1]
 
 

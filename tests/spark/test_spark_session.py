@@ -727,8 +727,11 @@ def test_counts_with_an_exposure_and_a_regressor_as_a_stage(spark):
     assert sorted(found.prediction) == sorted(expected)
     assert model.score(frame, "count") == pytest.approx(model.score(rows, "count"))
 
-    stage = MarginEstimator(model, featuresCols=["a", "b"], labelCol="count")
-    found = stage.fit(frame).transform(frame).toPandas()
-    assert sorted(found.prediction) == sorted(
-        model.fit(rows[["a", "b"]], rows["count"]).predict(rows)
+    stage = MarginEstimator(
+        model, featuresCols=["a", "b"], labelCol="count", initScoreCols=["start"]
     )
+    assert sorted(stage.fit(frame).transform(frame).toPandas().prediction) == sorted(expected)
+
+    ids = rows.assign(id=range(len(rows)))
+    found = model.fit(ids, "count", init_score="start").predict(frame).toPandas()
+    assert sorted(found.prediction) == sorted(model.predict(ids))

@@ -62,9 +62,8 @@ def select_columns(whole: Part, schema: Schema | None = None) -> tuple[Any, Layo
 def choose_features(frame: Any, schema: Schema | None, excluded: Sequence[str] = ()) -> list[str]:
     """The columns that a model reads. `schema` is None if the model is new."""
     fields = {field.name: field for field in frame.schema if field.name not in excluded}
-    known = schema and schema.column_names
-    if known and all(name in fields for name in known):
-        return list(known)
+    if schema and schema.needed_names and all(name in fields for name in schema.needed_names):
+        return [name for name in schema.column_names or () if name in fields]
     vectors = [name for name, field in fields.items() if _is_vector(field)]
     if _VECTOR_NAME in vectors:
         return [_VECTOR_NAME]
@@ -72,7 +71,7 @@ def choose_features(frame: Any, schema: Schema | None, excluded: Sequence[str] =
     if schema is not None and len(vectors) == 1:
         return vectors
     if schema and schema.names:
-        absent = [name for name in schema.names if name not in fields]
+        absent = [name for name in schema.needed_names if name not in fields]
         raise ValueError(
             f"X lacks the training columns {absent[:10]}. Add them, under the names in "
             "feature_names_in_."
