@@ -9,7 +9,7 @@ from scipy import sparse
 from distmargin._extras import importing
 from distmargin.data.part import each_column
 from distmargin.engines.choice import is_lazy
-from distmargin.estimators.access import contributions_of, schema_of
+from distmargin.estimators.access import schema_of
 
 __all__ = ["to_shap"]
 
@@ -28,7 +28,11 @@ def to_shap(model: Any, X: Any) -> Any:
             "to_shap takes rows in memory. Fetch a sample with compute() or toPandas(), or call "
             "predict_contributions, which is lazy."
         )
-    parts, schema = contributions_of(model, X), schema_of(model)
+    if not hasattr(model, "predict_contributions"):
+        raise ValueError(
+            f"{type(model).__name__} has no contributions. Explain a booster or a linear SVM."
+        )
+    parts, schema = model.predict_contributions(X), schema_of(model)
     matrix = schema.align(X)
     numbers = schema.table(matrix).dense(0, len(parts))
     cells = numbers.astype(object)

@@ -1,13 +1,13 @@
 """Any distmargin estimator as a stage of a `pyspark.ml` pipeline."""
 
-import inspect
 import posixpath
-import tempfile
-from pathlib import Path
+from collections.abc import Callable
+from functools import partialmethod
 from typing import Any, Self
 
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter
 
+from distmargin import model_file
 from distmargin._extras import importing
 
 with importing("pyspark", "spark", "distmargin.spark"):
@@ -36,11 +36,15 @@ from distmargin.engines.spark.columns import (
     with_label_names,
 )
 from distmargin.estimators.base import BaseModel, parameters_from_json, parameters_to_json
-from distmargin.estimators.loading import estimator_class, load
+from distmargin.estimators.loading import estimator_class, load_annotated
 
 __all__ = ["MarginEstimator", "MarginModel"]
 
 _PIECE_BYTES = 2**23  # of a model file, in each row of its saved table
+
+
+def _setter(parameter: str) -> Callable[[Any, Any], Any]:
+    return lambda self, value: self.setParams(**{parameter: value})
 
 
 class _Stage(
@@ -60,8 +64,7 @@ class _Stage(
         TypeConverters.toListString,
     )
 
-    def getFeaturesCols(self) -> list[str]:
-        return list(self.getOrDefault(self.featuresCols))
+    getFeaturesCols = partialmethod(Params.getOrDefault, "featuresCols")
 
     def setParams(self, **values: Any) -> Self:
         """Set any parameters by name."""
@@ -71,20 +74,11 @@ class _Stage(
         self._set(**values)
         return self
 
-    def setFeaturesCol(self, value: str) -> Self:
-        return self.setParams(featuresCol=value)
-
-    def setFeaturesCols(self, value: list[str]) -> Self:
-        return self.setParams(featuresCols=value)
-
-    def setPredictionCol(self, value: str) -> Self:
-        return self.setParams(predictionCol=value)
-
-    def setRawPredictionCol(self, value: str) -> Self:
-        return self.setParams(rawPredictionCol=value)
-
-    def setProbabilityCol(self, value: str) -> Self:
-        return self.setParams(probabilityCol=value)
+    setFeaturesCol = _setter("featuresCol")
+    setFeaturesCols = _setter("featuresCols")
+    setPredictionCol = _setter("predictionCol")
+    setRawPredictionCol = _setter("rawPredictionCol")
+    setProbabilityCol = _setter("probabilityCol")
 
     def write(self) -> Any:
         return _Writer(self)
@@ -168,26 +162,15 @@ class MarginEstimator(
         current = {name: self.getOrDefault(name) for name in self._tunable}
         return self._class(**{**self._given, **current})
 
-    def setLabelCol(self, value: str) -> Self:
-        return self.setParams(labelCol=value)
-
-    def setWeightCol(self, value: str) -> Self:
-        return self.setParams(weightCol=value)
-
-    def getGroupsCol(self) -> str:
-        return str(self.getOrDefault(self.groupsCol))
-
-    def setGroupsCol(self, value: str) -> Self:
-        return self.setParams(groupsCol=value)
-
-    def getTimesCol(self) -> str:
-        return str(self.getOrDefault(self.timesCol))
-
-    def setTimesCol(self, value: str) -> Self:
-        return self.setParams(timesCol=value)
-
-    def setValidationIndicatorCol(self, value: str) -> Self:
-        return self.setParams(validationIndicatorCol=value)
+    setLabelCol = _setter("labelCol")
+    setWeightCol = _setter("weightCol")
+    getGroupsCol = partialmethod(Params.getOrDefault, "groupsCol")
+    setGroupsCol = _setter("groupsCol")
+    getTimesCol = partialmethod(Params.getOrDefault, "timesCol")
+    setTimesCol = _setter("timesCol")
+    getInitScoreCols = partialmethod(Params.getOrDefault, "initScoreCols")
+    setInitScoreCols = _setter("initScoreCols")
+    setValidationIndicatorCol = _setter("validationIndicatorCol")
 
     def _fit(self, dataset: Any) -> "MarginModel":
         estimator, features = self.getEstimator(), self._features()
@@ -217,7 +200,7 @@ class MarginEstimator(
     def _option(self, parameter: str, argument: str) -> Any:
         """The column for an `argument` of `fit` that only some estimators take."""
         name = self._name(parameter)
-        if name and argument not in inspect.signature(self._class.fit).parameters:
+        if name and not has_fit_parameter(self._class, argument):
             cure = "uses no validation rows. Filter out any that it must not train on"
             if argument == "init_score":
                 cure = "takes no init_score. Use MarginBoostClassifier"
@@ -308,9 +291,7 @@ class MarginModel(Model, _Stage):  # type: ignore[misc]
 
     def _save(self, path: str, session: Any) -> None:
         # Through Spark, so that every path that it can write to works, with its credentials.
-        with tempfile.TemporaryDirectory() as folder:
-            self.model.save(file := Path(folder, "model.dmm"))
-            content = file.read_bytes()
+        content = model_file.pack(*self.model._contents())
         starts = range(0, len(content), _PIECE_BYTES)
         pieces = [(start, content[start : start + _PIECE_BYTES]) for start in starts]
         DefaultParamsWriter.saveMetadata(self, path, versions.metadata_store(session))
@@ -321,9 +302,7 @@ class MarginModel(Model, _Stage):  # type: ignore[misc]
     def _load(cls, path: str, session: Any, metadata: dict[str, Any]) -> Self:
         pieces = session.read.parquet(posixpath.join(path, "data")).select("start", "bytes")
         content = b"".join(piece for _, piece in sorted(pieces.collect()))
-        with tempfile.TemporaryDirectory() as folder:
-            (file := Path(folder, "model.dmm")).write_bytes(content)
-            return cls(load(file))
+        return cls(load_annotated(path, dict, content)[0])
 
 
 class _Writer(MLWriter):  # type: ignore[misc]

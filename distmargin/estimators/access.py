@@ -1,12 +1,11 @@
 """What the packages above may ask of an estimator beyond its public methods."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
 from distmargin._types import Array
@@ -29,7 +28,6 @@ _HELD_OUT = {
 
 def schema_of(model: BaseModel) -> Schema:
     """The columns, categories and classes of a fitted model."""
-    check_is_fitted(model)
     return model._schema
 
 
@@ -53,23 +51,9 @@ def describe_target(model: BaseModel) -> str:
     return "1 output" if len(schema.classes) == 1 else f"{len(schema.classes):,} {noun}"
 
 
-def order_classes(model: BaseModel, order: tuple[int, ...]) -> None:
-    """Have a fitted model show its classes in this order, as its training files had them."""
-    model._schema = replace(model._schema, class_order=order)
-
-
 def scorer_of(model: BaseModel) -> Scorer:
     """The fitted part of a model. A booster's is a `BoostedModel`."""
     return model._scorer
-
-
-def contributions_of(model: Any, X: Any) -> Any:
-    """`predict_contributions`, or an error that says which models have it."""
-    if not hasattr(model, "predict_contributions"):
-        raise ValueError(
-            f"{type(model).__name__} has no contributions. Explain a booster or a linear SVM."
-        )
-    return model.predict_contributions(X)
 
 
 def has_contributions(model: Any) -> bool:
@@ -129,6 +113,6 @@ def save_annotated(
     model.save(path)
 
 
-def mark_missing(model: BaseModel, marks: Iterable[str]) -> None:
-    """Have a fitted model take these cells for missing, as its training rows' reader did."""
-    model._schema = replace(model._schema, missing=tuple(marks))
+def amend_schema(model: BaseModel, **fields: Any) -> None:
+    """Tell a fitted model what only the reader of its rows knew, such as marks of missing cells."""
+    model._schema = replace(model._schema, **fields)

@@ -6,7 +6,7 @@ import time
 import warnings
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from numbers import Integral
 from types import MappingProxyType
 from typing import Any, ClassVar, SupportsIndex
@@ -14,7 +14,6 @@ from typing import Any, ClassVar, SupportsIndex
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin import model_file
 from distmargin._types import Array
@@ -30,12 +29,7 @@ from distmargin.estimators.costs import cost_matrix, costs_from_json, costs_to_j
 from distmargin.estimators.predictor import Classifier, Predictor
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import Loss, RegressionLoss
-from distmargin.losses.saving import (
-    loss_from_json,
-    loss_to_json,
-    regression_loss_from_json,
-    regression_loss_to_json,
-)
+from distmargin.losses.saving import loss_from_json, loss_to_json
 
 # These belong to one run, and a checkpoint's URL may hold a password.
 _UNSAVED = ("callbacks", "checkpoint")
@@ -48,7 +42,20 @@ _OWN_KEYS = {
 }
 
 
-class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
+@dataclass(kw_only=True, repr=False, eq=False)
+class _CommonParameters:
+    """Estimators are dataclasses, so that each states only the parameters that it adds."""
+
+    categorical_features: Any = None
+    warm_start: bool = False
+    random_state: int | None = 0
+    n_jobs: int | None = None
+    verbose: bool | int | None = None
+    callbacks: Sequence[Callback] | None = None
+    checkpoint: model_file.PathLike | None = None
+
+
+class BaseModel(_CommonParameters, Predictor, BaseEstimator):  # type: ignore[misc]
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         "categorical_features": [list, tuple, range, np.ndarray, pd.Index, pd.Series, None],
         "class_weight": [dict, StrOptions({"balanced"}), None],
@@ -67,9 +74,6 @@ class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
     _streams: ClassVar[bool] = False  # its program reads the rows in a few passes, and no more
     _tasks: ClassVar[tuple[Task, ...]] = ("classes",)
 
-    verbose: bool | int | None
-    callbacks: Sequence[Callback] | None
-    checkpoint: model_file.PathLike | None = None
     history_: pd.DataFrame
     _annotations: Mapping[str, Any] = MappingProxyType({})  # further entries of its file's header
 
@@ -93,7 +97,6 @@ class BaseModel(Predictor, BaseEstimator):  # type: ignore[misc]
 
     def _contents(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """A model file's header and arrays."""
-        check_is_fitted(self)
         self._check_costs(self._schema)
         fitted, arrays = self._export()
         header = {
@@ -308,8 +311,7 @@ def parameters_from_json(saved: Mapping[str, Any]) -> dict[str, Any]:
     if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])
     if isinstance(parameters.get("loss"), dict):
-        read = regression_loss_from_json if "own_regression" in saved["loss"] else loss_from_json
-        parameters["loss"] = read(parameters["loss"])
+        parameters["loss"] = loss_from_json(parameters["loss"])
     if "costs" in parameters:
         parameters["costs"] = costs_from_json(parameters["costs"])
     if isinstance(parameters.get("eval_metric"), dict):
@@ -318,10 +320,8 @@ def parameters_from_json(saved: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    if isinstance(value, Loss):
+    if isinstance(value, Loss | RegressionLoss):
         return loss_to_json(value)
-    if isinstance(value, RegressionLoss):
-        return regression_loss_to_json(value)
     if hasattr(value, "tolist"):
         return value.tolist()
     if isinstance(value, dict):

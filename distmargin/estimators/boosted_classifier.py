@@ -32,12 +32,10 @@ class BoostedClassifier(BoostedTrees, BaseClassifier):
         column, here "prediction"; that of `predict_proba` is "probability". Every prediction method
         also takes one row as a dict by column name, and `init_score` as `fit` does.
         """
-        self._check_fitted()
         return self._predict(X, self._labels(), "prediction", self._label_scorer, init_score)
 
     def predict_proba(self, X: Any, *, init_score: Any = None) -> Any:
         """Probabilities by the loss's link, shape (n, m). Lazy on Dask and Spark."""
-        self._check_fitted()
         return self._predict(X, np.asarray, "probability", Linked(self._model), init_score)
 
     def decision_function(self, X: Any, *, init_score: Any = None) -> Any:
@@ -45,7 +43,6 @@ class BoostedClassifier(BoostedTrees, BaseClassifier):
 
         On a Spark frame they are the column "decision".
         """
-        self._check_fitted()
         finish = decision_values if self._schema.task == "classes" else np.asarray
         return self._predict(X, finish, "decision", self._model, init_score)
 
@@ -58,7 +55,6 @@ class BoostedClassifier(BoostedTrees, BaseClassifier):
 
     def staged_predict(self, X: Any, *, init_score: Any = None) -> Iterator[Any]:
         """Yield what `predict` would give after each round."""
-        self._check_fitted()
         return self._staged(X, self._labels(), "prediction", init_score, self.costs is not None)
 
     def staged_predict_proba(self, X: Any, *, init_score: Any = None) -> Iterator[Any]:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar, Literal, Self, get_args
 import numpy as np
 import pandas as pd
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.boosting.algorithms.booster import Booster
+from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.fitting.events import Setup
 from distmargin.boosting.fitting.reporting import (
     chosen_parameters,
@@ -35,7 +35,6 @@ from distmargin.data.one_row import Row
 from distmargin.data.part import Part
 from distmargin.data.table import Table
 from distmargin.engines.choice import is_lazy
-from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import (
     BaseModel,
     check_warm_rounds,
@@ -45,13 +44,14 @@ from distmargin.estimators.base import (
     parameters_to_json,
 )
 from distmargin.estimators.init_score import columns_of, locate
-from distmargin.estimators.predictor import Scorer
+from distmargin.estimators.predictor import Fitted, Scorer
 from distmargin.estimators.sklearn_internals import Interval, Options, StrOptions
-from distmargin.model_file import ModelFile, PathLike, require
+from distmargin.model_file import ModelFile, require
 from distmargin.trees.binning.edges import MAX_BINS
 
 AUTO = StrOptions({"auto"})
 _COLUMNS = [list, tuple, range, np.ndarray, pd.Index]
+_TUNED = "n_estimators", "learning_rate", "max_features", "subsample", "validation_fraction"
 _OF_ONE_RUN = {"warm_start", "n_jobs", "verbose", "callbacks", "checkpoint"}
 
 
@@ -73,8 +73,6 @@ class Linked:
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class BoostedTrees(BaseModel):
-    """A dataclass, so that a booster restates only the defaults that differ."""
-
     n_estimators: int | Auto = 200
     learning_rate: float | Auto = 1.0
     max_leaf_nodes: int | Literal["auto", "n_classes"] | None = "auto"
@@ -89,17 +87,13 @@ class BoostedTrees(BaseModel):
     validation_fraction: float | Auto = 0.1
     n_iter_no_change: int = 20
     eval_metric: str | Callable[[Array, Array], Any] = "auto"
-    categorical_features: Any = None
     text_features: Any = "auto"
     derived_features: Any = "auto"
     ignored_features: Any = "auto"
-    warm_start: bool = False
-    random_state: int | None = 0
-    n_jobs: int | None = None
-    verbose: bool | int | None = None
-    callbacks: Sequence[Callback] | None = None
-    checkpoint: PathLike | None = None
 
+    _model = Fitted[BoostedModel]()
+    _setup = Fitted[Setup]()
+    _gains = Fitted[Gains]()
     _algorithm: ClassVar[type[Booster]]
     _streams = True
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
@@ -224,7 +218,6 @@ class BoostedTrees(BaseModel):
             the base value's column is "(base)". A Spark frame gains the array column
             "contributions", whose entry `j * m + c` is for column j and class c.
         """
-        check_is_fitted(self)
         return self._contributions(X, TreeContributions(self._model), init_score)
 
     def apply(self, X: Any) -> Any:
@@ -232,7 +225,6 @@ class BoostedTrees(BaseModel):
 
         It is lazy on Dask, and on Spark it adds the column "leaves".
         """
-        check_is_fitted(self)
         trees = range(self._model.round_starts[-1])
         return self._predict_columns(X, LeafNumbers(self._model), "leaves", lambda: trees, np.int32)
 
@@ -252,14 +244,12 @@ class BoostedTrees(BaseModel):
         | `leaf` | A leaf's number, as `apply` gives it |
         | `value_CLASS` | What a leaf adds to that class's margin |
         """
-        check_is_fitted(self)
         return trees_frame(self._model, self._schema)
 
     def _staged(
         self, X: Any, finish: Callable[[Array], Array], name: str, init_score: Any, is_linked: bool
     ) -> Iterator[Any]:
         """Yield `finish` of each round's predictions, or of scores that rank as they do."""
-        check_is_fitted(self)
         model, schema = self._model, self._schema
         if is_lazy(X):
             for short in map(model.first, range(1, self.n_estimators_ + 1)):
@@ -281,11 +271,10 @@ class BoostedTrees(BaseModel):
         It has that round's `history_` and `feature_importances_`. A model from a file before
         format 3 keeps the importances of the whole fit.
         """
-        check_is_fitted(self)
-        if not (isinstance(n_rounds, int | np.integer) and 1 <= n_rounds <= self.n_estimators_):
+        if not (isinstance(n_rounds, int | np.integer) and 1 <= n_rounds <= self._model.n_rounds):
             raise ValueError(
-                f"n_rounds is {n_rounds!r}, but the model has {self.n_estimators_} rounds. Pass a "
-                "whole number from 1 to that."
+                f"n_rounds is {n_rounds!r}, but the model has {self._model.n_rounds} rounds. Pass "
+                "a whole number from 1 to that."
             )
         short, model = copy.copy(self), self._model.first(int(n_rounds))
         short._keep(self._setup, model, self._gains.first(n_rounds, model.derived))
@@ -296,12 +285,10 @@ class BoostedTrees(BaseModel):
 
     @property
     def feature_importances_(self) -> Array:
-        check_is_fitted(self)
         return np.asarray(self._gains.totals / (self._gains.totals.sum() or 1))
 
     @property
     def plan_(self) -> dict[str, Any]:
-        check_is_fitted(self)
         given, defaults = self.get_params(), type(self)().get_params()
         own = {
             k: v for k, v in given.items() if k not in _OF_ONE_RUN and repr(v) != repr(defaults[k])
@@ -311,22 +298,18 @@ class BoostedTrees(BaseModel):
 
     @property
     def trials_(self) -> pd.DataFrame:
-        check_is_fitted(self)
         return decisions_frame(self._setup)
 
     @property
     def validation_(self) -> dict[str, Any] | None:
-        check_is_fitted(self)
         return validation_figures(self._setup, self._model, self.history_)
 
     @property
     def derived_features_(self) -> list[str]:
-        check_is_fitted(self)
         return list(dict.fromkeys(each.title(self._schema) for each in self._model.derived.parts))
 
     @property
     def text_features_(self) -> list[str]:
-        check_is_fitted(self)
         return [self._schema.display_names()[each] for each in sorted(self._schema.worded)]
 
     @property
@@ -411,12 +394,9 @@ class BoostedTrees(BaseModel):
         schema = self._schema
         params = self._params()
         if saved := fitted.get("loss"):  # which `set_params` may have changed since
-            loss, power, quantile = (
-                parameters_from_json(saved)["loss"],
-                saved["power"],
-                saved["quantile"],
-            )
-            params = replace(params, loss=loss, power=float(power), quantile=float(quantile))
+            power, quantile = float(saved["power"]), float(saved["quantile"])
+            loss = parameters_from_json(saved)["loss"]
+            params = replace(params, loss=loss, power=power, quantile=quantile)
         self._fitted_loss = _loss_in(params)
         model = BoostedModel.read(file, schema, self._algorithm, params)
         setup = read_setup(fitted, file, schema, model)
@@ -439,17 +419,22 @@ def _loss_in(params: BoostingParams) -> dict[str, Any]:
     )
 
 
-# Of the estimators that are fitted by MarginBoost's loop, which can choose more for itself.
-AUTOMATIC_CONSTRAINTS: dict[str, list[Any]] = {
-    "monotonic_cst": [list, tuple, np.ndarray, dict, None],
-    **{
-        name: [*BoostedTrees._parameter_constraints[name], AUTO]
-        for name in (
-            "n_estimators",
-            "learning_rate",
-            "max_features",
-            "subsample",
-            "validation_fraction",
-        )
-    },
-}
+@dataclass(kw_only=True, repr=False, eq=False)
+class TunedTrees(BoostedTrees):
+    """The estimators that are fitted by MarginBoost's loop, which can choose more for itself."""
+
+    n_estimators: int | Auto = "auto"
+    learning_rate: float | Auto = "auto"
+    min_leaf_weight: float | Auto = "auto"
+    l2_regularization: float | Auto = "auto"
+    max_features: float | Auto = "auto"
+    subsample: float | Auto = "auto"
+    validation_fraction: float | Auto = "auto"
+    monotonic_cst: Any = None
+
+    _algorithm = MarginBoost
+    _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
+        **BoostedTrees._parameter_constraints,
+        **{name: [*BoostedTrees._parameter_constraints[name], AUTO] for name in _TUNED},
+        "monotonic_cst": [list, tuple, np.ndarray, dict, None],
+    }

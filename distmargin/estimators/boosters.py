@@ -10,12 +10,11 @@ from distmargin.boosting.algorithms.adaboost_me import AdaBoostME
 from distmargin.boosting.algorithms.adaboost_mh import AdaBoostMH
 from distmargin.boosting.algorithms.adaboost_ml import AdaBoostML
 from distmargin.boosting.algorithms.gentleboost import GentleBoost
-from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.automatic import FEWEST_ROWS
 from distmargin.boosting.settings import Auto
 from distmargin.boosting.validation.conformal import Sets
 from distmargin.estimators.boosted_classifier import BoostedClassifier
-from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, Linked
+from distmargin.estimators.boosted_trees import AUTO, Linked, TunedTrees
 from distmargin.estimators.booster_docs import SHARED_DOCUMENTATION
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES, Loss
@@ -63,7 +62,7 @@ class _PaperBooster(BoostedClassifier):
 
 @_documented
 @dataclass(kw_only=True, repr=False, eq=False)
-class MarginBoostClassifier(BoostedClassifier):
+class MarginBoostClassifier(TunedTrees, BoostedClassifier):
     """Boosting on relative margins, with one tree a round for all classes. The one to try first.
 
     Parameters
@@ -84,20 +83,11 @@ class MarginBoostClassifier(BoostedClassifier):
 
     loss: str | Loss = "exponential"
     score_scale: float | Auto = "auto"
-    monotonic_cst: Any = None
-    n_estimators: int | Auto = "auto"
-    learning_rate: float | Auto = "auto"
-    min_leaf_weight: float | Auto = "auto"
-    l2_regularization: float | Auto = "auto"
-    max_features: float | Auto = "auto"
-    subsample: float | Auto = "auto"
-    validation_fraction: float | Auto = "auto"
 
-    _algorithm = MarginBoost
     _tasks = "classes", "labels"
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BoostedClassifier._parameter_constraints,
-        **AUTOMATIC_CONSTRAINTS,
+        **TunedTrees._parameter_constraints,
         "loss": [StrOptions({*RELATIVE_LOSSES, *LOSS_NAMES}), Loss],
         "score_scale": [Interval(Real, 0, 1, closed="right"), AUTO],
     }
@@ -115,7 +105,6 @@ class MarginBoostClassifier(BoostedClassifier):
 
         It is lazy on Dask, and on Spark it adds the array column "prediction_set".
         """
-        self._check_fitted()
         if self._schema.task == "labels":
             raise ValueError("predict_set needs one class for each row. Use predict_proba.")
         if not (isinstance(coverage, Real) and 0 < coverage < 1):

@@ -3,7 +3,6 @@
 import secrets
 import warnings
 from abc import abstractmethod
-from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -13,7 +12,6 @@ from sklearn.exceptions import ConvergenceWarning
 from distmargin import model_file
 from distmargin._types import Array
 from distmargin.data.part import Part
-from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.svm.machines import MACHINES
@@ -29,20 +27,11 @@ _COLLAPSED_SHARE = 0.95  # of the objective at W = 0
 
 @dataclass(kw_only=True, repr=False, eq=False)
 class CertifiedClassifier(BaseClassifier):
-    """A dataclass, so that a machine states only the parameters that it adds."""
-
     tol: float = 1e-3
     max_iter: int = 1000
     fit_intercept: bool | str = True
     standardize: bool | str = False
-    categorical_features: Any = None
     class_weight: Any = None
-    warm_start: bool = False
-    random_state: int | None = 0
-    n_jobs: int | None = None
-    verbose: bool | int | None = None
-    callbacks: Sequence[Callback] | None = None
-    checkpoint: model_file.PathLike | None = None
 
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseClassifier._parameter_constraints,
@@ -52,7 +41,8 @@ class CertifiedClassifier(BaseClassifier):
         "standardize": ["boolean"],
     }
 
-    # Parameters of the hinge machines, and constants of the others.
+    # Parameters of some machines, and constants of the others.
+    text_features = False
     solver = "auto"
     intercept_scaling = 1.0
 
@@ -93,9 +83,6 @@ class CertifiedClassifier(BaseClassifier):
     def _kernel_settings(self) -> KernelSettings | None:
         return None
 
-    def _text_features(self) -> Any:
-        return False
-
     def _has_intercept(self) -> bool:
         return bool(self.fit_intercept)
 
@@ -110,7 +97,7 @@ class CertifiedClassifier(BaseClassifier):
             constant=float(self.intercept_scaling) if self._has_intercept() else 0.0,
             standardize=self._standardizes(),
             categorical_features=self.categorical_features,
-            text_features=self._text_features(),
+            text_features=self.text_features,
             class_weight=self.class_weight,
             params=SolverParams(self.solver, float(self.tol), self.max_iter, seed),
         )

@@ -5,11 +5,10 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-from sklearn.utils.validation import check_is_fitted
-
 from distmargin._types import Array
 from distmargin.estimators.certified import CertifiedClassifier, HingeClassifier
 from distmargin.estimators.costs import COSTS
+from distmargin.estimators.predictor import Fitted
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES, Loss, get_loss
 from distmargin.losses.checking import check_loss
@@ -32,6 +31,7 @@ class _KernelClassifier(CertifiedClassifier):
     n_components: int | str = "auto"
     standardize: bool | str = "auto"
 
+    _model = Fitted[Model]()
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **CertifiedClassifier._parameter_constraints,
         "kernel": [StrOptions(set(KERNELS))],
@@ -79,7 +79,6 @@ class _KernelClassifier(CertifiedClassifier):
 
     @property
     def _scorer(self) -> Model:
-        check_is_fitted(self)
         return self._model
 
     def _kernel_model(self) -> KernelModel:

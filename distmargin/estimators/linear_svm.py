@@ -5,11 +5,12 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.estimators.certified import HingeClassifier
+from distmargin.estimators.predictor import Fitted
 from distmargin.estimators.sklearn_internals import Options, StrOptions
+from distmargin.svm.features.coding import Coding
 from distmargin.svm.model.contributions import LinearContributions
 from distmargin.svm.model.linear import LinearModel
 from distmargin.svm.model.space import Model
@@ -120,6 +121,7 @@ class LinearMultiSVC(HingeClassifier):
 
     text_features: Any = "auto"
 
+    _coding = Fitted[Coding]()
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **HingeClassifier._parameter_constraints,
         "text_features": [
@@ -136,26 +138,20 @@ class LinearMultiSVC(HingeClassifier):
         mean. The result is laid out as that of `MarginBoostClassifier.predict_contributions`, with
         the intercept as the base value.
         """
-        check_is_fitted(self)
         return self._contributions(X, LinearContributions(self._scorer))
 
     @property
     def coef_names_(self) -> Array:
-        check_is_fitted(self)
         return self._coding.names()  # on demand, since there may be millions
 
     @property
     def text_features_(self) -> list[str]:
-        check_is_fitted(self)
         names = self._schema.display_names()
         return [names[column] for column in self._coding.vocabularies]
 
     @property
     def _scorer(self) -> LinearModel:
         return LinearModel(self._coding, np.ascontiguousarray(self.coef_.T), self.intercept_)
-
-    def _text_features(self) -> Any:
-        return self.text_features
 
     def _keep(self, model: Model) -> None:
         if not isinstance(model, LinearModel):

@@ -40,9 +40,11 @@ def load(path: model_file.PathLike) -> Any:
     return load_annotated(path, dict)[0]
 
 
-def load_annotated(path: model_file.PathLike, parse: Callable[[Any], T]) -> tuple[Any, T]:
+def load_annotated(
+    path: model_file.PathLike, parse: Callable[[Any], T], content: bytes | None = None
+) -> tuple[Any, T]:
     """The model, and what `parse` makes of the header. If that fails, the file is damaged."""
-    with model_file.read(path) as file:
+    with model_file.read(path) if content is None else model_file.unpack(content, path) as file:
         name = file.header["estimator"]
         if name in _MODULES:
             return estimator_class(name)._load(file), parse(file.header)

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Protocol
+from typing import Any, Generic, Protocol, TypeVar, cast
 
 import dask
 import numpy as np
 from dask.system import CPU_COUNT
 from sklearn.base import ClassifierMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.exceptions import NotFittedError
 
 from distmargin._types import Array
 from distmargin.compute.threads import Threads
@@ -26,6 +26,8 @@ from distmargin.engines.base import thread_count
 from distmargin.engines.choice import is_lazy, is_spark_frame, measure_parts, predict_lazily
 from distmargin.estimators.costs import cost_matrix
 from distmargin.estimators.init_score import InitScore, locate
+
+T = TypeVar("T")
 
 
 class Scorer(Protocol):
@@ -129,9 +131,18 @@ def _unflatten(flat: Array, shape: tuple[int, int]) -> Array:
     return flat.reshape(len(flat), *shape)
 
 
+class Fitted(Generic[T]):
+    """An attribute that `fit` sets. Until then, whatever reads it raises `NotFittedError`."""
+
+    def __get__(self, model: Any, owner: type | None = None) -> T:
+        if model is None:
+            return cast(T, self)
+        raise NotFittedError(f"This {type(model).__name__} is not fitted yet. Call fit first.")
+
+
 class Predictor(ABC):
     n_jobs: int | None
-    _schema: Schema
+    _schema = Fitted[Schema]()
     _label_names: list[str] | None = None  # of a Spark label column from `StringIndexer`
     # That training's `init_score` named: none if it was values, and None if there was none.
     _init_columns: tuple[str, ...] | None = None
@@ -149,7 +160,6 @@ class Predictor(ABC):
         init_score: Any = None,
     ) -> Any:
         """`finish(scores)` for each row: at once, or lazily where the rows are."""
-        self._check_fitted()
         schema, scorer = self._schema, scorer or self._scorer
         X, start = locate(X, init_score, self._init_columns)
         if hasattr(scorer, "row_scores") and (row := code_row(schema, X)) is not None:
@@ -229,10 +239,6 @@ class Predictor(ABC):
         n_threads = 1 if is_lazy(X) else thread_count(self.n_jobs, CPU_COUNT)
         return _Prediction(self._schema, scorer, finish, n_threads, type(self).__name__, start)
 
-    def _check_fitted(self) -> None:
-        if not hasattr(self, "_schema"):  # scikit-learn's check takes as long as a row's prediction
-            check_is_fitted(self)
-
     def _local_threads(self) -> Threads:
         return Threads(thread_count(self.n_jobs, CPU_COUNT))
 
@@ -251,9 +257,10 @@ class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         return np.asarray
 
     def _labels(self) -> Labels | Signs:
+        schema = self._schema
         if self.costs is not None:
-            return Labels(self.classes_, cost_matrix(self.costs, self._schema), self._link)
-        return Signs() if self._schema.task == "labels" else Labels(self.classes_)
+            return Labels(schema.classes, cost_matrix(self.costs, schema), self._link)
+        return Signs() if schema.task == "labels" else Labels(schema.classes)
 
     def predict(self, X: Any) -> Any:
         """The class with the largest score, or with `costs` the least expected cost; shape (n,).
@@ -266,7 +273,6 @@ class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         column names takes the keys 0, 1, 2 and so on, or else the values in order. A dict of lists
         is several rows, and so is a list of dicts, in which a key that only some lack is missing.
         """
-        self._check_fitted()
         return self._predict(X, self._labels(), "prediction", self._label_scorer)
 
     def decision_function(self, X: Any) -> Any:
@@ -281,6 +287,5 @@ class Classifier(ClassifierMixin, Predictor):  # type: ignore[misc]
         return self._accuracy(Part(X, y, sample_weight))
 
     def _accuracy(self, rows: Part) -> float:
-        check_is_fitted(self)
         right, total = self._measure(_tally, rows, self._labels().positions, self._label_scorer)
         return float(right / total)

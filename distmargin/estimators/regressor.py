@@ -9,19 +9,18 @@ import numpy as np
 from sklearn.base import RegressorMixin
 
 from distmargin._types import Array
-from distmargin.boosting.algorithms.marginboost import MarginBoost
 from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
-from distmargin.boosting.settings import MAX_LEAVES, Auto
+from distmargin.boosting.settings import MAX_LEAVES
 from distmargin.boosting.validation.eval_metric import REGRESSION_METRICS
 from distmargin.data.part import Part
-from distmargin.estimators.boosted_trees import AUTO, AUTOMATIC_CONSTRAINTS, BoostedTrees, Linked
+from distmargin.estimators.boosted_trees import AUTO, Linked, TunedTrees
 from distmargin.estimators.regression_metrics import RegressionMetrics, measure_errors
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import RegressionLoss
 
 
 @dataclass(kw_only=True, repr=False, eq=False)
-class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
+class BoostedRegressor(RegressorMixin, TunedTrees):  # type: ignore[misc]
     """Boosting of numbers, with one tree a round for all outputs.
 
     It has the tuner of `MarginBoostClassifier`, and all its other parameters and attributes but
@@ -51,20 +50,10 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
     loss: str | RegressionLoss = "squared_error"
     power: float = 1.5
     quantile: float = 0.5
-    monotonic_cst: Any = None
-    n_estimators: int | Auto = "auto"
-    learning_rate: float | Auto = "auto"
-    min_leaf_weight: float | Auto = "auto"
-    l2_regularization: float | Auto = "auto"
-    max_features: float | Auto = "auto"
-    subsample: float | Auto = "auto"
-    validation_fraction: float | Auto = "auto"
 
-    _algorithm = MarginBoost
     _tasks = ("numbers",)
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
-        **{k: v for k, v in BoostedTrees._parameter_constraints.items() if k != "class_weight"},
-        **AUTOMATIC_CONSTRAINTS,
+        **{k: v for k, v in TunedTrees._parameter_constraints.items() if k != "class_weight"},
         "loss": [StrOptions(set(REGRESSION_LOSSES)), RegressionLoss],
         "power": [Interval(Real, 1, 2, closed="both")],
         "quantile": [Interval(Real, 0, 1, closed="neither")],
@@ -79,7 +68,6 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
         Every prediction method also takes one row as a dict by column name, and `init_score` as
         `fit` does.
         """
-        self._check_fitted()
         return self._predict(X, _squeezed, "prediction", Linked(self._model), init_score)
 
     def staged_predict(self, X: Any, *, init_score: Any = None) -> Iterator[Any]:
@@ -91,7 +79,6 @@ class BoostedRegressor(RegressorMixin, BoostedTrees):  # type: ignore[misc]
         return self._metrics(Part(X, y, sample_weight, init_score=init_score)).r2
 
     def _metrics(self, rows: Part) -> RegressionMetrics:
-        self._check_fitted()
         return cast(
             RegressionMetrics, self._measure(measure_errors, rows, np.asarray, Linked(self._model))
         )

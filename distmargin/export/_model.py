@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin.boosting.model.boosted import BoostedModel
 from distmargin.boosting.objectives.classes import Classes
@@ -67,7 +66,6 @@ def to_onnx(model: Any) -> onnx.ModelProto:
             f"{type(model).__name__} cannot be exported to ONNX; only the boosters and "
             "LinearMultiSVC can. Train one of those, or serve this model from Python."
         )
-    check_is_fitted(model)
     schema, scorer, classes = schema_of(model), scorer_of(model), schema_of(model).classes
     start = [] if init_columns(model) is None else ["init_score"]
     names = input_names(

@@ -7,13 +7,7 @@ import numpy as np
 
 from distmargin._types import Array
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import (
-    init_columns,
-    mark_missing,
-    order_classes,
-    save_annotated,
-    schema_of,
-)
+from distmargin.estimators.access import amend_schema, init_columns, save_annotated, schema_of
 from distmargin.estimators.loading import load_annotated
 from distmargin.files.conversion import Column, Kind
 
@@ -102,8 +96,7 @@ def _kind_of(values: Array) -> Kind:
 
 
 def save_model(model: Any, planned: Signature, path: str) -> None:
-    mark_missing(model, planned.schema.missing)
-    order_classes(model, planned.schema.class_order)
+    amend_schema(model, missing=planned.schema.missing, class_order=planned.schema.class_order)
     save_annotated(model, path, {_KEY: asdict(planned.origin)})
 
 

@@ -16,80 +16,63 @@ _DIGITS = ".7e"
 
 
 @dataclass(frozen=True, repr=False)
-class AbsentLoss(Loss):
+class Absent:
     """What is left of a user's loss in a loaded model."""
 
     name: str
     digest: str
 
-    def _refuse(self, margins: Any) -> NoReturn:
+    def _refuse(self, *arguments: Any, **named: Any) -> NoReturn:
         raise ValueError(self.explanation)
 
     value = derivative = second_derivative = _refuse
 
     @property
     def explanation(self) -> str:
+        need = "probabilities or another fit" if isinstance(self, Loss) else "another fit"
         return (
             f"This model's loss is your own {self.name}, and a saved file holds no code. For "
-            "probabilities or another fit, pass it again with set_params(loss=...)."
+            f"{need}, pass it again with set_params(loss=...)."
         )
 
     def __repr__(self) -> str:
         return self.name
 
 
-@dataclass(frozen=True, repr=False)
-class AbsentRegressionLoss(RegressionLoss):
-    """The same for a regressor, whose predictions do not need it."""
-
-    name: str
-    digest: str
-
-    def _refuse(self, y: Any, scores: Any) -> NoReturn:
-        raise ValueError(
-            f"This model's loss is your own {self.name}, and a saved file holds no code. To fit "
-            "again, pass it with set_params(loss=...)."
-        )
-
-    value = derivative = second_derivative = _refuse
-
-    def __repr__(self) -> str:
-        return self.name
+class AbsentLoss(Absent, Loss):
+    pass
 
 
-def regression_loss_to_json(loss: RegressionLoss) -> Any:
-    if isinstance(loss, AbsentRegressionLoss):
-        return {"own_regression": loss.name, "digest": loss.digest}
+class AbsentRegressionLoss(Absent, RegressionLoss):
+    pass
+
+
+def loss_to_json(loss: Loss | RegressionLoss) -> Any:
+    key = "own" if isinstance(loss, Loss) else "own_regression"
+    if isinstance(loss, Absent):
+        return {key: loss.name, "digest": loss.digest}
+    if isinstance(loss, Loss) and (formula := _formula(loss)):
+        return formula
     with np.errstate(all="ignore"):
+        if isinstance(loss, Loss):
+            return {key: Loss.__repr__(loss), "digest": _digest(loss.value(_MARGINS))}
         values = loss.value(*(each.reshape(-1, 1) for each in np.meshgrid(_MARGINS, _MARGINS)))
-    return {"own_regression": RegressionLoss.__repr__(loss), "digest": _digest(values.ravel())}
+    return {key: RegressionLoss.__repr__(loss), "digest": _digest(values.ravel())}
+
+
+def loss_from_json(saved: Any) -> Any:
+    if isinstance(saved, str):
+        return get_loss(saved)
+    for key, kind in ("own", AbsentLoss), ("own_regression", AbsentRegressionLoss):
+        if key in saved:
+            return kind(str(saved[key]), str(saved["digest"]))
+    below = -math.inf if saved["below"] is None else float(saved["below"])
+    return loss_from_json(saved["linearized"]).linearized(below)
 
 
 def _digest(values: Any) -> str:
     text = " ".join(format(each, _DIGITS) for each in values)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
-
-
-def loss_to_json(loss: Loss) -> Any:
-    if (formula := _formula(loss)) is not None:
-        return formula
-    if isinstance(loss, AbsentLoss):
-        return {"own": loss.name, "digest": loss.digest}
-    with np.errstate(all="ignore"):
-        return {"own": Loss.__repr__(loss), "digest": _digest(loss.value(_MARGINS))}
-
-
-def regression_loss_from_json(saved: Any) -> RegressionLoss:
-    return AbsentRegressionLoss(str(saved["own_regression"]), str(saved["digest"]))
-
-
-def loss_from_json(saved: Any) -> Loss:
-    if isinstance(saved, str):
-        return get_loss(saved)
-    if "own" in saved:
-        return AbsentLoss(str(saved["own"]), str(saved["digest"]))
-    below = -math.inf if saved["below"] is None else float(saved["below"])
-    return loss_from_json(saved["linearized"]).linearized(below)
 
 
 def _formula(loss: Loss) -> Any:

@@ -10,13 +10,11 @@ from typing import Any, ClassVar, Literal, Self, get_args
 
 import xgboost
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils.validation import check_is_fitted
 
 from distmargin._types import Array
 from distmargin.boosting.settings import StopReason
 from distmargin.data.part import Part
 from distmargin.engines.choice import is_lazy
-from distmargin.engines.supervisor import Callback
 from distmargin.estimators.base import (
     BaseClassifier,
     check_warm_rounds,
@@ -25,12 +23,13 @@ from distmargin.estimators.base import (
 )
 from distmargin.estimators.boosted_trees import BoostedTrees
 from distmargin.estimators.costs import COSTS
+from distmargin.estimators.predictor import Fitted
 from distmargin.estimators.sklearn_internals import Interval, StrOptions
 from distmargin.losses import LOSS_NAMES
 from distmargin.losses.relative import RELATIVE_LOSSES
-from distmargin.model_file import ModelFile, PathLike, require
+from distmargin.model_file import ModelFile, require
 from distmargin.xgboost import _params
-from distmargin.xgboost._margins import Margin, get_margin
+from distmargin.xgboost._margins import Margin
 from distmargin.xgboost._model import Model
 from distmargin.xgboost._objective import MarginObjective
 from distmargin.xgboost._training import XGBoostParams, XGBoostState
@@ -131,16 +130,10 @@ class XGBMarginClassifier(BaseClassifier):
     validation_fraction: float = 0.1
     n_iter_no_change: int = 10
     booster_params: dict[str, Any] | None = None
-    categorical_features: Any = None
     class_weight: Any = None
     costs: Any = None
-    warm_start: bool = False
-    random_state: int | None = 0
-    n_jobs: int | None = None
-    verbose: bool | int | None = None
-    callbacks: Sequence[Callback] | None = None
-    checkpoint: PathLike | None = None
 
+    _model = Fitted[Model]()
     _parameter_constraints: ClassVar[dict[str, list[Any]]] = {
         **BaseClassifier._parameter_constraints,
         **{name: BoostedTrees._parameter_constraints[name] for name in _AS_IN_THE_BOOSTERS},
@@ -197,17 +190,14 @@ class XGBMarginClassifier(BaseClassifier):
 
     def predict_proba(self, X: Any) -> Any:
         """Class probabilities by the loss's own link, shape (n, m)."""
-        check_is_fitted(self)
         return self._predict(X, self._link, "probability")
 
     def staged_predict(self, X: Any) -> Iterator[Any]:
         """Yield what `predict` would give after each round."""
-        self._check_fitted()
         return self._staged(X, self._labels(), "prediction")
 
     def staged_predict_proba(self, X: Any) -> Iterator[Any]:
         """Yield what `predict_proba` would give after each round."""
-        self._check_fitted()
         return self._staged(X, self._link, "probability")
 
     def _staged(self, X: Any, finish: Callable[[Array], Array], name: str) -> Iterator[Any]:
@@ -238,12 +228,10 @@ class XGBMarginClassifier(BaseClassifier):
           and under 10% of its cells stored. Pass that one CSR rows without stored zeros or NaN.
           Each of its splits has learnt a direction for zeros, and NaN counts as the lowest value.
         """
-        check_is_fitted(self)
         return self._model.standalone_booster()
 
     @property
     def feature_importances_(self) -> Array:
-        check_is_fitted(self)
         gains = self._model.trees.gains(self.n_features_in_)
         return gains / gains.sum() if gains.any() else gains
 
@@ -292,7 +280,7 @@ class XGBMarginClassifier(BaseClassifier):
 
     @property
     def _margin(self) -> Margin:
-        return get_margin(self.objective_.loss, self.objective_.margin)
+        return self._model.objective._margin
 
     @property
     def _link(self) -> Callable[[Array], Array]:

@@ -26,7 +26,7 @@ from distmargin.xgboost import _params
 from distmargin.xgboost._communicator import communicator
 from distmargin.xgboost._features import quantile_matrix, should_skip_zeros
 from distmargin.xgboost._growth import Growth
-from distmargin.xgboost._margins import ScoredRows, get_margin
+from distmargin.xgboost._margins import ScoredRows
 from distmargin.xgboost._metrics import evaluate
 from distmargin.xgboost._model import Model
 from distmargin.xgboost._objective import MarginObjective
@@ -139,7 +139,7 @@ class _Rank:
         """Load the rows, and divide them between training and validation."""
         self._settings = settings
         self._collective, self._threads = collective, threads
-        self._margin = get_margin(settings.objective.loss, settings.objective.margin)
+        self._margin = settings.objective._margin
         known = start.schema if start else None
         shard = load_shard(
             data.training, collective, settings.categorical_features, known, extend=True

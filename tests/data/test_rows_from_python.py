@@ -15,7 +15,7 @@ from sklearn.preprocessing import StandardScaler
 from distmargin import MarginBoostClassifier, load
 from distmargin.data.one_row import code_row
 from distmargin.data.schema import Schema
-from distmargin.estimators.access import mark_missing, save_annotated
+from distmargin.estimators.access import amend_schema, save_annotated
 from distmargin.estimators.loading import load_annotated
 
 X, Y = numbers(120)
@@ -65,7 +65,7 @@ def test_marks_and_annotations_survive_loading_and_saving(trees, tmp_path):
     path, gaps = tmp_path / "model.dmm", trees.assign(rings=trees["rings"].where(Y > 0))
     model = small().fit(gaps, "species")
     expected = model.predict_proba(gaps)
-    mark_missing(model, ["-999", "unknown"])
+    amend_schema(model, missing=("-999", "unknown"))
     save_annotated(model, path, {"note": [1]})
     load(path).save(path)
     model, note = load_annotated(path, lambda header: header["note"])

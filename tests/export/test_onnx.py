@@ -18,7 +18,7 @@ from sklearn.exceptions import NotFittedError
 
 import distmargin
 from distmargin import LinearMultiSVC, MarginBoostClassifier
-from distmargin.estimators.access import mark_missing, schema_of, scorer_of
+from distmargin.estimators.access import amend_schema, schema_of, scorer_of
 from distmargin.export import to_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
@@ -182,7 +182,7 @@ def test_numbers_that_mark_a_missing_cell():
     X, y = numbers()
     X[y == 0, 0] = np.nan
     model = MarginBoostClassifier(**UNTUNED, derived_features=[("sum", 0, 1)]).fit(X, y)
-    mark_missing(model, ["-999", "n/a"])
+    amend_schema(model, missing=("-999", "n/a"))
     assert_agrees(model, np.nan_to_num(X, nan=-999))
 
 
