@@ -6,10 +6,8 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from dask.system import CPU_COUNT
-
 from distmargin.cli.console import say
-from distmargin.cli.submit import _LocalCluster
+from distmargin.cli.submit import _LocalCluster, dask_cluster
 from distmargin.engines.config import Deadlines
 
 # The cluster of `dask-submit` needs process groups and inherited pipes.
@@ -23,8 +21,11 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield None
         return
     with contextlib.ExitStack() as stack:
-        if workers:
-            scheduler = stack.enter_context(_local_cluster(workers))
+        if workers and _IS_POSIX:
+            kept = stack.enter_context(contextlib.closing(_LocalCluster(workers, sys.path)))
+            scheduler = kept.address()
+        elif workers:
+            scheduler = stack.enter_context(dask_cluster(workers)).scheduler_address
         from distributed import Client
 
         try:
@@ -43,21 +44,3 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
             except TimeoutError:
                 raise ValueError(f"No worker joined {scheduler}. Start one.") from None
         yield client
-
-
-@contextlib.contextmanager
-def _local_cluster(workers: int) -> Iterator[str]:
-    """The address of a scheduler that has this many worker processes."""
-    if _IS_POSIX:
-        with contextlib.closing(_LocalCluster(workers, sys.path)) as kept:
-            yield kept.address()
-        return
-    from distributed import LocalCluster
-
-    with LocalCluster(
-        n_workers=workers,
-        threads_per_worker=max(1, CPU_COUNT // workers),
-        host="127.0.0.1",
-        dashboard_address="127.0.0.1:0",  # The default listens on every interface.
-    ) as cluster:
-        yield cluster.scheduler_address

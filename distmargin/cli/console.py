@@ -55,10 +55,10 @@ def say_table(rows: Sequence[Sequence[object]]) -> None:
 
 
 @contextlib.contextmanager
-def activity(title: str) -> Iterator[Callable[[int, float | None], None]]:
+def activity(title: str) -> Iterator[Callable[[str, float | None], None]]:
     """A bar on a terminal, and a line every few seconds in a log.
 
-    Yields a function to call with the rows so far, and the share of the work if that is known.
+    Yields a function to call with what is done so far, and the share of the work if that is known.
     """
     title = printable(title)
     if sys.stderr.isatty():
@@ -71,22 +71,22 @@ def activity(title: str) -> Iterator[Callable[[int, float | None], None]]:
             *columns, console=Console(stderr=True), transient=True, redirect_stdout=False
         ) as bar:
             task = bar.add_task(title, total=None)
-            yield lambda rows, share: bar.update(
+            yield lambda done, share: bar.update(
                 task,
-                description=f"{title}: {rows:,} rows",
+                description=f"{title}: {done}",
                 completed=share,
                 total=None if share is None else 1,
             )
         return
 
-    line, done = title, threading.Event()
+    line, ended = title, threading.Event()
 
-    def update(rows: int, share: float | None) -> None:
+    def update(done: str, share: float | None) -> None:
         nonlocal line
-        line = f"{title}: {rows:,} rows" + ("" if share is None else f" ({share:.0%})")
+        line = f"{title}: {done}" + ("" if share is None else f" ({share:.0%})")
 
     def keep_telling() -> None:
-        while not done.wait(_SECONDS_BETWEEN_LINES):
+        while not ended.wait(_SECONDS_BETWEEN_LINES):
             say(line, err=True)
 
     teller = threading.Thread(target=keep_telling, daemon=True)
@@ -94,5 +94,5 @@ def activity(title: str) -> Iterator[Callable[[int, float | None], None]]:
     try:
         yield update
     finally:
-        done.set()
+        ended.set()
         teller.join()

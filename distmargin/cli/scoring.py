@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -112,6 +113,7 @@ def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> A
     if total is None:
         raise ValueError(f"{name} has no labelled rows. Check that it was saved whole.")
     if isinstance(total, Metrics) and total.n_unknown:
+        total = replace(total, _unknown_label=data.unknown_label)  # and not its stand-in
         warn(
             f"{name}: rows whose label the model never saw count as wrong "
             f"({total.n_unknown:,} of {total.n_rows:,}), such as {shown(data.unknown_label)}."
@@ -173,6 +175,6 @@ def _with_progress(data: ScoringData, title: str) -> Iterator[ScoringBatch]:
         for rows in data:
             yield rows
             n_rows += len(rows)
-            update(n_rows, rows.share_read)
+            update(counted(n_rows, "row"), rows.share_read)
     for note in data.notes():
         warn(note)

@@ -22,6 +22,7 @@ from contextlib import suppress
 from multiprocessing.connection import Connection, Pipe
 from pathlib import Path
 from types import FrameType, ModuleType
+from typing import Any
 
 import click
 
@@ -180,23 +181,30 @@ class _LocalCluster:
             self._keeper.wait()
 
 
+def dask_cluster(workers: int | None) -> Any:
+    """A `LocalCluster` of processes that share this machine's cores, and listen only on it."""
+    from dask.system import CPU_COUNT
+    from distributed import LocalCluster
+    from distributed.deploy.utils import nprocesses_nthreads
+
+    workers = workers or nprocesses_nthreads()[0]
+    return LocalCluster(
+        n_workers=workers,
+        threads_per_worker=max(1, CPU_COUNT // workers),
+        processes=True,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",  # The default listens on every interface.
+    )
+
+
 def _keep_cluster(pipe: Connection) -> None:
     """Run a LocalCluster until the other end of the pipe closes."""
-    from dask.system import CPU_COUNT
-    from distributed import LocalCluster, Status
-    from distributed.deploy.utils import nprocesses_nthreads
+    from distributed import Status
 
     # Workers inherit the path, so they and the scheduler can import the script's siblings.
     workers, sys.path[:] = pipe.recv()
-    workers = workers or nprocesses_nthreads()[0]
     try:
-        with LocalCluster(
-            n_workers=workers,
-            threads_per_worker=max(1, CPU_COUNT // workers),
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address="127.0.0.1:0",  # The default listens on every interface.
-        ) as cluster:
+        with dask_cluster(workers) as cluster:
             with suppress(EOFError, ConnectionError):
                 pipe.send(cluster.scheduler_address)
                 pipe.recv()

@@ -1,7 +1,5 @@
 """The `warmup` command."""
 
-import sys
-import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,13 +7,13 @@ from typing import Any
 import click
 from dask.system import CPU_COUNT
 
+from distmargin.cli.console import activity
 from distmargin.compute.jit import targets
 from distmargin.engines.local import machine_memory
 from distmargin.warmup import exercises
 from distmargin.warmup.building import NATIVE, warm_up
 
 _BYTES_PER_PROCESS = 2**30
-_SECONDS_BETWEEN_LINES = 10.0
 
 
 def warmup(cpus: Sequence[str], jobs: int | None, output: Path | None) -> None:
@@ -36,11 +34,7 @@ def _targets(cpu: str) -> Sequence[str]:
 
 
 def _track(results: Iterable[Any], cpu: str, count: int) -> Iterator[Any]:
-    """A bar on a terminal, and plain lines in a log."""
-    label, told = f"Compiling for {cpu}", time.monotonic()
-    with click.progressbar(results, count, label, show_eta=False, file=sys.stderr) as bar:
-        for number, result in enumerate(bar, 1):
-            if not sys.stderr.isatty() and time.monotonic() > told + _SECONDS_BETWEEN_LINES:
-                click.echo(f"{label}: step {number} of {count}", err=True)
-                told = time.monotonic()
+    with activity(f"Compiling for {cpu}") as update:
+        for number, result in enumerate(results, 1):
+            update(f"step {number} of {count}", number / count)
             yield result

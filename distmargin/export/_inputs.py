@@ -5,10 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.schema import Schema
 from distmargin.export._graph import Graph
-
-_EXACT_INTEGERS = 2**53  # in a float64
 
 
 def input_names(schema: Schema, outputs: Sequence[str]) -> list[str]:
@@ -78,7 +77,7 @@ class Inputs:
         if feature in self._schema.texts:
             return np.dtype(object)
         values = self._schema.categories.get(feature, np.empty(0))
-        is_huge = values.dtype.kind in "iu" and (np.abs(values) > _EXACT_INTEGERS).any()
+        is_huge = values.dtype.kind in "iu" and (np.abs(values) > EXACT_INTEGERS).any()
         return values.dtype if values.dtype == object else np.dtype("i8" if is_huge else "f8")
 
 

@@ -12,9 +12,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distmargin._types import Array
+from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.files.options import ReadOptions
-
-MAX_EXACT = 2**53  # from here on, a float cannot tell one integer from the next
 
 # "None" is left out: among words it is an answer, as in "complications: None".
 _MISSING = frozenset(
@@ -91,9 +90,11 @@ def numbers(cells: Any, options: ReadOptions) -> tuple[Array, Any]:
     plain = _in_plain_notation(distinct, options)
     is_number = pc.match_substring_regex(plain, _NUMBER)
     values = _floats(pc.if_else(is_number, pc.utf8_ltrim(plain, "+"), None))
-    is_text = ~mask(is_number) & ~mask(pc.is_in(distinct, pa.array(options.missing, pa.string())))
+    is_text = ~np.asarray(is_number) & ~np.asarray(
+        pc.is_in(distinct, pa.array(options.missing, pa.string()))
+    )
     marks = _MISSING_NUMBERS - set(map(str.lower, options.not_missing))
-    is_text &= ~mask(pc.is_in(pc.utf8_lower(distinct), pa.array(marks, pa.string())))
+    is_text &= ~np.asarray(pc.is_in(pc.utf8_lower(distinct), pa.array(marks, pa.string())))
     text = pa.DictionaryArray.from_arrays(pa.array(codes, mask=~is_text[codes]), distinct)
     return _without_marks(values, distinct, options)[codes], text
 
@@ -105,7 +106,7 @@ def booleans(texts: Sequence[str]) -> Array:
 
 def exact_numbers(cells: Any, values: Array, options: ReadOptions) -> Array:
     """The `values` that `numbers` gave, with each large integer as it was written."""
-    rounded = np.flatnonzero(np.isfinite(values) & (abs(values) >= MAX_EXACT))
+    rounded = np.flatnonzero(np.isfinite(values) & (abs(values) >= EXACT_INTEGERS))
     if rounded.size and not pa.types.is_floating(cells.type):
         texts = pc.utf8_trim_whitespace(cells.take(rounded).cast(pa.string()))
         values = values.astype(object)
@@ -154,11 +155,7 @@ def _in_plain_notation(texts: Any, options: ReadOptions) -> Any:
 
 
 def _floats(cells: Any) -> Array:
-    return np.asarray(cells.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False))
-
-
-def mask(flags: Any) -> Array:
-    return np.asarray(flags.to_numpy(zero_copy_only=False))
+    return np.asarray(cells.cast(pa.float64(), safe=False))
 
 
 def _without_marks(values: Array, cells: Any, options: ReadOptions) -> Array:

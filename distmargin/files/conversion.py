@@ -69,7 +69,7 @@ class Column:
         if self.kind == "text":
             return self.words(batch)
         if cells.is_calendar(raw.type) and self.kind != "date":
-            self._refuse(cells.mask(raw.is_valid()), batch)
+            self._refuse(np.asarray(raw.is_valid()), batch)
         if pa.types.is_temporal(raw.type):
             return raw.cast(pa.timestamp("ms")) if pa.types.is_date(raw.type) else raw
         values, text = cells.numbers(raw, self.options(batch))
@@ -77,7 +77,7 @@ class Column:
             self._refuse(~np.isnan(values), batch)
             return self._dates(text, batch)
         if text.null_count < len(text):
-            rows = cells.mask(text.is_valid())
+            rows = np.asarray(text.is_valid())
             values[rows] = cells.booleans(text.dictionary.tolist())[text.indices.drop_null()]
             self._refuse(rows & np.isnan(values), batch)
         if self.must_be_finite:
@@ -102,7 +102,7 @@ class Column:
 
     def unlabelled(self, batch: Batch) -> Array:
         """Marks the rows that lack this label, if the user has agreed to lose them."""
-        is_missing = cells.mask(replace(self, kind="text").words(batch).is_null())
+        is_missing = np.asarray(replace(self, kind="text").words(batch).is_null())
         if is_missing.any() and not batch.file.options.drop_unlabelled:
             found = self.as_written(batch, is_missing.argmax())
             hint = f", or --not-missing {shlex.quote(found)} if that is a class" if found else ""
@@ -112,9 +112,9 @@ class Column:
 
     def _dates(self, text: Any, batch: Batch) -> Any:
         moments = dates.moments(text.dictionary, self.day_first).take(text.indices)
-        is_text = cells.mask(text.is_valid())
-        self._refuse(is_text & cells.mask(moments.is_null()), batch)
-        has_zone = cells.mask(dates.has_zone(text.dictionary).take(text.indices).fill_null(False))
+        is_text = np.asarray(text.is_valid())
+        self._refuse(is_text & np.asarray(moments.is_null()), batch)
+        has_zone = np.asarray(dates.has_zone(text.dictionary).take(text.indices).fill_null(False))
         if not has_zone.any():
             return moments
         problem = "has no time zone, but others have. Give all of them a zone, or none."

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.schema import MAX_CLASSES
 from distmargin.files import cells, dates
 from distmargin.files.conversion import Kind
@@ -98,7 +99,7 @@ def category_kind(subject: str, tally: Tally, options: ReadOptions, note: Note) 
     if tally.n_undeclared and all(map(cells.is_boolean, spellings)):
         return "boolean"
     values, _ = cells.numbers(pa.array(spellings), options)
-    is_whole = (values == np.rint(values)).all() and (abs(values) < cells.MAX_EXACT).all()
+    is_whole = (values == np.rint(values)).all() and (abs(values) < EXACT_INTEGERS).all()
     if tally.n_undeclared and is_whole and not any(map(_ZERO_PADDED.match, spellings)):
         return "code"
     return _text(subject, tally, note)
@@ -119,7 +120,7 @@ def check_classes(subject: str, name: str, tally: Tally, options: ReadOptions, n
     if np.isnan(values).any() or not tally.n_undeclared:
         return
     cure = f"or pass --categorical {shlex.quote(name)} to make each spelling a class."
-    stays_text = any(map(_ZERO_PADDED.match, tally.texts)) or max(abs(values)) >= cells.MAX_EXACT
+    stays_text = any(map(_ZERO_PADDED.match, tally.texts)) or max(abs(values)) >= EXACT_INTEGERS
     first: dict[float, str] = {}
     for text, value in zip(tally.texts, values.tolist(), strict=True):
         if value != np.rint(value):
@@ -127,5 +128,5 @@ def check_classes(subject: str, name: str, tally: Tally, options: ReadOptions, n
                 f"{subject} holds fractions such as {text}. To predict a number, pass --task "
                 f"regression. Otherwise check --label, {cure}"
             )
-        if stays_text and abs(value) < cells.MAX_EXACT and first.setdefault(value, text) != text:
+        if stays_text and abs(value) < EXACT_INTEGERS and first.setdefault(value, text) != text:
             raise ValueError(f"{subject} holds both {first[value]} and {text}. Use one, {cure}")

@@ -98,10 +98,8 @@ def find(pattern: str) -> list[Location]:
     if filesystem.isdir(path):
         root, matches = path.rstrip("/") + "/", {path.rstrip("/"): {"type": "directory"}}
     elif wild := re.search(r"[*?[]", path):
-        root, matches = (
-            path[: path.rfind("/", 0, wild.start()) + 1],
-            filesystem.glob(path, detail=True),
-        )
+        root = path[: path.rfind("/", 0, wild.start()) + 1]
+        matches = filesystem.glob(path, detail=True)
     elif filesystem.exists(path):
         raise ValueError(f"{pattern} is a pipe or a device. Save its content to a file.")
     else:

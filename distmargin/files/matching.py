@@ -30,11 +30,8 @@ class Matcher:
     needs_label: bool
 
     def match(self) -> Match:
-        fileset, origin, names = (
-            self.fileset,
-            self.signature.origin,
-            self.signature.schema.given_names,
-        )
+        fileset, origin = self.fileset, self.signature.origin
+        names = self.signature.schema.given_names
         for file in fileset.files:
             # Names such as 2023 and 2024 pass for a row.
             if names and not file.has_header and set(names) <= set(file.first_row):

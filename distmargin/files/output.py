@@ -76,9 +76,7 @@ def table_writer(path: str, schema: Any) -> Iterator[Callable[[Any], None]]:
         if compression in ARROW_CODECS.values():
             stream = stack.enter_context(pa.CompressedOutputStream(stream, compression))
         elif compression:
-            named: dict[str, str] = (
-                {"filename": posixpath.basename(stem)} if compression == "zip" else {}
-            )
+            named = {"filename": posixpath.basename(stem)} if compression == "zip" else {}
             codec = fsspec.compression.compr[compression]
             stream = stack.enter_context(codec(stream, mode="w", **named))
         if extension in (".parquet", ".pq"):

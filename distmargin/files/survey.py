@@ -59,7 +59,7 @@ class Tally:
             spread = present[:: 1 + len(present) // 512]
             tally.some_numbers = set(np.unique(spread)[: FEW_VALUES + 1].tolist())
             if len(present) < len(raw):
-                gaps = raw.filter(np.isnan(values) & cells.mask(text.is_null()))
+                gaps = raw.filter(np.isnan(values) & np.asarray(text.is_null()))
                 marks = cells.words(gaps, column.options(batch), as_typed)
                 tally.n_missing, tally.n_missing_as_text = len(gaps), marks.null_count
         if text.null_count < len(text):

@@ -264,9 +264,7 @@ class TrainingData:
             ]
             return da.concatenate(blocks)
 
-        labels = np.empty(
-            0, self.signature(True).schema.classes.dtype if self.class_rows else float
-        )
+        labels = np.array([*self.class_rows], object if self.labels[0].kind == "text" else None)[:0]
         return column(0, sparse.csr_matrix((0, self.n_features))), column(1, labels)
 
     def _feature(self, column: Column) -> Column | None:
@@ -310,10 +308,8 @@ class TrainingData:
 
     def _label(self, label: Column, is_categorical: bool) -> Column:
         fileset, tally = self.fileset, self.tallies[label.position]
-        subject, options = (
-            f"{fileset.name}: the label column {shown(label.name)}",
-            fileset.options.for_label(),
-        )
+        subject = f"{fileset.name}: the label column {shown(label.name)}"
+        options = fileset.options.for_label()
         if not is_categorical:
             kinds.check_classes(subject, label.name, tally, options, self._note)
         first, count = next(iter(tally.texts.items()))

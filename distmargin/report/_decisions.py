@@ -13,7 +13,16 @@ from distmargin.estimators.costs import cost_matrix
 from distmargin.metrics import Metrics, along_thresholds, reliability
 from distmargin.report._markup import Markup, part, picture
 from distmargin.report._names import short_names
-from distmargin.report._plots import BLUE, GREY, ORANGE, Plot, tidy
+from distmargin.report._plots import (
+    BLUE,
+    GREY,
+    ORANGE,
+    PLAIN,
+    Plot,
+    by_rising_f1,
+    legend_above,
+    tidy,
+)
 
 _MOST_CURVES = 6
 
@@ -46,20 +55,17 @@ def reliability_diagram(metrics: Metrics) -> Plot | None:
     slack = 1.96**2 / rows
     middle = (true + slack / 2) / (1 + slack)
     spread = np.sqrt(slack * true * (1 - true) + slack**2 / 4) / (1 + slack)
-    name = short_names(metrics.classes[1:].tolist(), range(1, len(metrics.classes)))[0]
+    name = _names(metrics)[1]
     whose, outcome = (name, name) if len(metrics.classes) == 2 else ("the predicted class", "right")
 
     def draw(ax: Axes) -> None:
         ax.plot(claimed, true, "o-", color=BLUE, markersize=4, label="model")
         ax.vlines(claimed, middle - spread, middle + spread, BLUE, alpha=0.4, label="95% interval")
         ax.plot([0, 1], [0, 1], ":", color=GREY, label="calibrated")
-        ax.set_xlabel(f"probability of {whose}", parse_math=False, usetex=False)
-        ax.set_ylabel(f"share that is {outcome}", parse_math=False, usetex=False)
-        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
+        ax.set_xlabel(f"probability of {whose}", **PLAIN)
+        ax.set_ylabel(f"share that is {outcome}", **PLAIN)
         ax.legend(frameon=False, loc="upper left")
-        tidy(ax, grid="y")
+        _shares_on_both_axes(ax)
 
     return Plot(draw, 4, 3.6)
 
@@ -73,7 +79,7 @@ def error_curves(metrics: Metrics) -> Plot:
     def draw(ax: Axes) -> None:
         ax.step(thresholds, 1 - found, color=ORANGE)
         ax.step(thresholds, false_alarms, color=BLUE)
-        _legend(ax, [f"{second} taken for {first}", f"{first} taken for {second}"])
+        legend_above(ax, ax.lines, [f"{second} taken for {first}", f"{first} taken for {second}"])
         ax.set(ylabel="share of the true class", ylim=(-0.02, 1.02))
         ax.yaxis.set_major_formatter(PercentFormatter(1))
         _threshold_axis(ax, second)
@@ -91,7 +97,7 @@ def cost_curve(metrics: Metrics, costs: Array) -> Plot:
     def draw(ax: Axes) -> None:
         ax.step(thresholds, totals / metrics.n_rows, color=BLUE)
         ax.axhline(_mean_cost(metrics, costs), color=GREY, linestyle=":")
-        _legend(ax, ["by threshold", "as the model predicts"])
+        legend_above(ax, ax.lines, ["by threshold", "as the model predicts"])
         ax.set_ylabel("cost a row")
         _threshold_axis(ax, _names(metrics)[1])
 
@@ -100,25 +106,20 @@ def cost_curve(metrics: Metrics, costs: Array) -> Plot:
 
 def precision_curves(metrics: Metrics) -> Plot:
     """Each class against the rest; of many, those of lowest F1."""
-    shown = np.flatnonzero(metrics.support)
-    involved = (metrics.support + metrics.confusion.sum(axis=0))[shown]
-    weakest = np.argsort(metrics.confusion.diagonal()[shown] / involved, kind="stable")
-    title = f"the {_MOST_CURVES} classes of lowest F1" if len(shown) > _MOST_CURVES else ""
-    shown = np.sort(shown[weakest[:_MOST_CURVES]])
+    weakest = [each for each in by_rising_f1(metrics) if metrics.support[each]]
+    title = f"the {_MOST_CURVES} classes of lowest F1" if len(weakest) > _MOST_CURVES else ""
+    shown = np.array(sorted(weakest[:_MOST_CURVES]), int)
     names = short_names(metrics.classes[shown].tolist(), shown)
 
     def draw(ax: Axes) -> None:
         for each in shown.tolist():
             _, false_alarms, found = along_thresholds(metrics, each)[:, :-1]
             ax.plot(found / found[0], found / (found + false_alarms), linewidth=1.2)
-        _legend(ax, names, title=title)
+        legend_above(ax, ax.lines, names, title=title)
         for each, line in zip(shown.tolist(), list(ax.lines), strict=True):
             ax.plot(metrics.recall[each], metrics.precision[each], "o", color=line.get_color())
         ax.set(xlabel="recall (a dot is where the model predicts)", ylabel="precision")
-        ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-        for axis in (ax.xaxis, ax.yaxis):
-            axis.set_major_formatter(PercentFormatter(1))
-        tidy(ax, grid="y")
+        _shares_on_both_axes(ax)
 
     return Plot(draw, 4.6, 3.4 + 0.2 * len(names))
 
@@ -140,23 +141,14 @@ def _names(metrics: Metrics) -> list[str]:
 
 
 def _threshold_axis(ax: Axes, name: str) -> None:
-    ax.set_xlabel(f"threshold on the probability of {name}", parse_math=False, usetex=False)
+    ax.set_xlabel(f"threshold on the probability of {name}", **PLAIN)
     ax.set_xlim(0, 1)
     ax.xaxis.set_major_formatter(PercentFormatter(1))
     tidy(ax, grid="y")
 
 
-def _legend(ax: Axes, names: list[str], **style: Any) -> None:
-    """Of the lines so far. The names are set afterwards, so that any of them stays plain text."""
-    blanks = [" "] * len(names)
-    legend = ax.legend(
-        ax.lines,
-        blanks,
-        loc="lower left",
-        bbox_to_anchor=(0, 1),
-        frameon=False,
-        alignment="left",
-        **style,
-    )
-    for text, name in zip(legend.get_texts(), names, strict=True):
-        text.set(text=name, parse_math=False, usetex=False)
+def _shares_on_both_axes(ax: Axes) -> None:
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    tidy(ax, grid="y")

@@ -18,8 +18,9 @@ from distmargin.estimators.access import (
     schema_of,
     scorer_of,
 )
+from distmargin.report import _plots as plots
 from distmargin.report._names import short_names
-from distmargin.report._plots import BLUE, GREY, ORANGE, Plot, inches, name_rows, name_ticks, tidy
+from distmargin.report._plots import BLUE, GREY, ORANGE, PLAIN, Plot, inches
 
 _MOST_ROWS, _FEWEST_ROWS = 500, 32
 _MOST_VISITS = 2 * 10**8  # of rows to splits, which take some seconds
@@ -79,13 +80,15 @@ class Effects:
 
         def bars(ax: Axes) -> None:
             ax.barh(np.arange(len(names)), sizes[:, 0], 0.7, color=BLUE)
-            name_rows(ax, names)
+            plots.name_rows(ax, names)
             ax.set_xlabel("mean size of the contribution")
 
         def grid(ax: Axes) -> None:
             ax.imshow(sizes, "Blues", vmin=0, aspect="auto", interpolation="none")
-            name_ticks(ax, "x", np.arange(len(shown)), classes, size=9, rotation=90 * is_upright)
-            name_ticks(ax, "y", np.arange(len(names)), names, size=9)
+            plots.name_ticks(
+                ax, "x", np.arange(len(shown)), classes, size=9, rotation=90 * is_upright
+            )
+            plots.name_ticks(ax, "y", np.arange(len(names)), names, size=9)
             ax.spines[:].set_color("#cccccc")
             cut = len(shown) < len(self._classes)
             ax.set_xlabel(f"the {len(shown)} classes with the largest" if cut else "class")
@@ -118,23 +121,12 @@ class Effects:
             if known is None:
                 marks = _draw_numbers(ax, cells, parts, colours)
                 unit = ", in days" if feature in self._schema.times else ""
-                ax.set_xlabel(name + unit, parse_math=False, usetex=False)
+                ax.set_xlabel(name + unit, **PLAIN)
             else:
                 marks = _draw_categories(ax, groups, labels, parts, colours)
-                ax.set_ylabel(name, parse_math=False, usetex=False)
-            key = ax.legend(
-                marks,
-                ["" for _ in marks],  # Matplotlib would drop a name that begins with "_"
-                loc="lower left",
-                bbox_to_anchor=(0, 1),
-                ncols=3 if inches(legend) < 0.7 else 1,
-                frameon=False,
-                borderpad=0,
-                handlelength=1,
-                columnspacing=1,
-            )
-            for text, label in zip(key.get_texts(), legend, strict=True):
-                text.set(text=label, parse_math=False, usetex=False)
+                ax.set_ylabel(name, **PLAIN)
+            n_columns = 3 if inches(legend) < 0.7 else 1
+            plots.legend_above(ax, marks, legend, ncols=n_columns, handlelength=1, columnspacing=1)
 
         return Plot(draw, max(4, 2.6 + inches(["", *labels])), 3)
 
@@ -157,7 +149,7 @@ def _draw_categories(
         ax.hlines(places, low, high, colour, alpha=0.35, linewidth=2)
         marks += ax.plot(means, places, "o", color=colour, markersize=4)
     ax.axvline(0, color=GREY, linewidth=0.8)
-    name_rows(ax, names)
+    plots.name_rows(ax, names)
     ax.set_xlabel("contribution")
     return marks
 
@@ -183,7 +175,7 @@ def _draw_numbers(ax: Axes, cells: Array, parts: Array, colours: list[str]) -> l
     ax.axhline(0, color=GREY, linewidth=0.8)
     ax.locator_params("x", nbins=5)
     ax.set_ylabel("contribution")
-    tidy(ax, grid="y")
+    plots.tidy(ax, grid="y")
     return marks
 
 

@@ -17,6 +17,7 @@ from distmargin.metrics import Metrics
 from distmargin.report._names import short_names
 
 BLUE, ORANGE, GREY = "#2166ac", "#e08214", "#777777"
+PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # for names, whatever they hold
 LAYOUT: Final = "compressed"  # "constrained" pushes the labels of square axes off the figure
 _MOST_COUNTED_CLASSES = 15  # beyond which a cell has no room for its count
 _MOST_NAMED_CLASSES = 120
@@ -165,9 +166,7 @@ def confusion(metrics: Metrics) -> Plot:
 def precision_recall(metrics: Metrics) -> Plot:
     shown, title = np.arange(len(metrics.classes)), ""
     if len(shown) > _MOST_BARS:
-        with np.errstate(invalid="ignore"):
-            involved = metrics.support + metrics.confusion.sum(axis=0)
-            shown = np.argsort(metrics.confusion.diagonal() / involved, kind="stable")[:_MOST_BARS]
+        shown = by_rising_f1(metrics)[:_MOST_BARS]
         title = f"The {_MOST_BARS} classes of lowest F1, out of {len(metrics.classes):,}"
     names, rows = short_names(metrics.classes[shown].tolist(), shown), np.arange(len(shown))
 
@@ -212,10 +211,24 @@ def importances(model: Any) -> Plot | None:
 def name_ticks(
     ax: Axes, side: Literal["x", "y"], positions: Array, names: list[str], **style: Any
 ) -> None:
-    """Names are neither mathtext nor TeX, whatever they hold."""
     axis = ax.xaxis if side == "x" else ax.yaxis
-    axis.set_ticks(positions, names, parse_math=False, usetex=False, **style)
+    axis.set_ticks(positions, names, **PLAIN, **style)
     axis.set_tick_params(length=0)
+
+
+def legend_above(ax: Axes, marks: Any, names: list[str], **style: Any) -> None:
+    """The names are set afterwards, since Matplotlib would drop one that begins with "_"."""
+    style |= {"loc": "lower left", "bbox_to_anchor": (0, 1), "alignment": "left", "borderpad": 0}
+    legend = ax.legend(marks, [" "] * len(names), frameon=False, **style)
+    for text, name in zip(legend.get_texts(), names, strict=True):
+        text.set(text=name, **PLAIN)
+
+
+def by_rising_f1(metrics: Metrics) -> Array:
+    """The classes' positions. Those without rows or predictions come last."""
+    with np.errstate(invalid="ignore"):
+        involved = metrics.support + metrics.confusion.sum(axis=0)
+        return np.argsort(metrics.confusion.diagonal() / involved, kind="stable")
 
 
 def name_rows(ax: Axes, names: list[str]) -> None:

@@ -2,7 +2,7 @@
 
 import functools
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ import xgboost
 from distmargin._types import Array
 from distmargin.compute.threads import Threads
 from distmargin.data.schema import Schema
-from distmargin.data.table import Chunk, Table, chunks_of
+from distmargin.data.table import Table, chunks_of
 from distmargin.xgboost import _ubjson
 from distmargin.xgboost._features import cells, feature_types
 from distmargin.xgboost._margins import centred
@@ -37,19 +37,13 @@ class Model:
 
     def scores(self, table: Table, threads: Threads) -> Array:
         """Margin vectors, shape (n, m)."""
-        margins = np.empty((table.n_rows, len(self.schema.classes)))
-        raw_scores = self.raw_scorer()
+        return centred(self.raw_scores([table], threads))
 
-        def score(chunk: Chunk) -> None:
-            margins[chunk.rows] = centred(raw_scores(chunk))
-
-        threads.map(score, chunks_of([table]))
-        return margins
-
-    def raw_scorer(self) -> Callable[[Chunk], Array]:
-        """A function that any thread may call for XGBoost's float32 scores, shape (n, m)."""
+    def raw_scores(self, tables: Sequence[Table], threads: Threads) -> Array:
+        """XGBoost's own: float32 (n, m)."""
         predict = functools.partial(self._predictor.inplace_predict, predict_type="margin")
-        return lambda chunk: np.asarray(predict(cells(chunk, self.skip_zeros)))
+        pieces = threads.map(lambda each: predict(cells(each, self.skip_zeros)), chunks_of(tables))
+        return np.concatenate([np.empty((0, len(self.schema.classes)), np.float32), *pieces])
 
     def first(self, n_rounds: int) -> "Model":
         """The model as it was after so many rounds."""
@@ -59,10 +53,6 @@ class Model:
     def each_round(self) -> Iterator["Model"]:
         """Models of one round each, whose scores add up to this one's."""
         return (replace(self, trees=each) for each in self.trees.split(len(self.schema.classes)))
-
-    def _serialized(self) -> bytearray:
-        """The trees in XGBoost's model format, for coded rows."""
-        return _ubjson.dumps(self._document())
 
     def standalone_booster(self) -> xgboost.Booster:
         """A booster that also knows the column names, categories and classes."""
@@ -85,12 +75,13 @@ class Model:
     @functools.cached_property
     def _predictor(self) -> xgboost.Booster:
         # Our threads share it, each on its own chunk.
-        return xgboost.Booster({"nthread": 1}, model_file=self._serialized())
+        return xgboost.Booster({"nthread": 1}, model_file=_ubjson.dumps(self._document()))
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(replace(self))  # without the cached booster
 
     def _document(self) -> dict[str, Any]:
+        """The trees in XGBoost's model format, for coded rows."""
         n_classes, n_trees = len(self.schema.classes), len(self.trees.sizes)
         model = {
             "gbtree_model_param": {"num_parallel_tree": "1", "num_trees": str(n_trees)},

@@ -20,7 +20,7 @@ from distmargin.data.fingerprint import sum_of_rows
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard, class_weights, load_shard
-from distmargin.data.table import Chunk, chunks_of, hash_rows
+from distmargin.data.table import chunks_of, hash_rows
 from distmargin.engines.base import Program
 from distmargin.xgboost import _params
 from distmargin.xgboost._communicator import communicator
@@ -223,7 +223,9 @@ class _Rank:
         def binned(shard: Shard, weights: Array, like: xgboost.DMatrix | None) -> _Binned:
             matrix = quantile_matrix(shard, weights, self.skip_zeros, params, like)
             used = weights > 0
-            first_scores = self._first_scores(shard, used)
+            # From the raw cells, since a warm start's thresholds may lie inside the new rows' bins.
+            start = self._start
+            first_scores = start.raw_scores(shard.tables, self._threads)[used] if start else None
             return _Binned(matrix, shard.labels[used], weights[used], first_scores)
 
         training = binned(*self._training, None)
@@ -236,19 +238,6 @@ class _Rank:
         cached = [each.matrix for each in (training, validation) if each]
         return xgboost.Booster(params, cached), training, validation
 
-    def _first_scores(self, shard: Shard, used: Array) -> Array | None:
-        """A warm start's, from the raw cells. Its thresholds may lie inside the new rows' bins."""
-        if self._start is None:
-            return None
-        scores = np.empty((len(used), len(self.schema.classes)), np.float32)
-        raw_scores = self._start.raw_scorer()
-
-        def score(chunk: Chunk) -> None:
-            scores[chunk.rows] = raw_scores(chunk)
-
-        self._threads.map(score, chunks_of(shard.tables))
-        return np.asarray(scores[used])
-
     def _measure(
         self, booster: xgboost.Booster, training: "_Binned", validation: "_Binned | None"
     ) -> tuple[ScoredRows, dict[str, float]]:
@@ -258,9 +247,8 @@ class _Rank:
         fitted = evaluate(self._margin, rows, *context, brier=False)
         metrics = {f"train_{name}": value for name, value in fitted.items()}
         if validation:
-            held = evaluate(
-                self._margin, validation.scored(booster, n_classes), *context, brier=True
-            )
+            held_out = validation.scored(booster, n_classes)
+            held = evaluate(self._margin, held_out, *context, brier=True)
             metrics |= {f"validation_{name}": value for name, value in held.items()}
         return rows, metrics
 
@@ -298,9 +286,5 @@ def _check_rounds_left(start: Model, n_estimators: int, rows_digest: str) -> Non
 
 def _row_hashes(shard: Shard, threads: Threads) -> Array:
     hashes = np.empty(len(shard.labels), np.uint64)
-
-    def fill(chunk: Chunk) -> None:
-        hash_rows(chunk.entries(), hashes[chunk.rows])
-
-    threads.map(fill, chunks_of(shard.tables))
+    threads.map(lambda each: hash_rows(each.entries(), hashes[each.rows]), chunks_of(shard.tables))
     return hashes

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
-from distmargin.files.cells import looks_like_number, mask
+from distmargin.files.cells import looks_like_number
 from distmargin.files.formats.base import Batch, RowError, Span, shown
 from distmargin.files.formats.dialect import (
     MAX_CELL_CHARACTERS,
@@ -180,7 +180,7 @@ class DelimitedFile(TextFile):
         """Two stray quotes make one cell of the rows between them, which still look like rows."""
         delimiter, quote = self._dialect.delimiter, self._dialect.quote
         columns = list(batch.columns.values())
-        is_long = np.any([mask(pc.match_substring_regex(each, "[\r\n]")) for each in columns], 0)
+        is_long = np.any([pc.match_substring_regex(each, "[\r\n]") for each in columns], 0)
         rows = np.flatnonzero(is_long)
         values: list[set[str]] = []
         for row, *cells in zip(rows, *(each.take(rows).tolist() for each in columns), strict=True):

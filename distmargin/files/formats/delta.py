@@ -9,15 +9,11 @@ import fsspec
 import pyarrow as pa
 from pyarrow import parquet
 
+from distmargin._extras import importing
 from distmargin.files.formats.parquet import ParquetFile
 
-try:
+with importing("deltalake", "delta", "A Delta table"):
     import deltalake
-except ModuleNotFoundError:
-    raise ModuleNotFoundError(
-        "A Delta table needs deltalake. Run pip install deltalake, or in your copy of distmargin: "
-        'pip install ".[delta]"'
-    ) from None
 
 
 class DeltaTable(ParquetFile):
