@@ -1,7 +1,6 @@
 """Telling that a column looks like an id, which would let a model learn its rows by heart."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,34 +8,15 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.data import columns
-from distmargin.data.part import column_at
+from distmargin.data.findings import Findings, gathering, report
+from distmargin.data.part import Part, column_at
+from distmargin.data.partition import Partition
 from distmargin.data.schema import Schema
 from distmargin.data.table import Table
 
 _ID_ROWS = 50  # with fewer rows, a proper feature may well differ in each
 _FIRST_ROWS = 16  # rule out nearly every column, before any is read whole
 _MORE_ROWS = 4096  # and then those of wide ranges
-
-
-def counts_up(values: Array) -> bool:
-    """Whether they are whole numbers that rise, with or without gaps."""
-    with np.errstate(invalid="ignore"):
-        return bool((values[1:] > values[:-1]).all() and (values % 1 == 0).all())
-
-
-def doubt_about_numbers(name: str, n_rising: int) -> str | None:
-    """The middle of a warning, which ends with how to drop the column.
-
-    `n_rising` is the number of its values if they count up, and otherwise 0.
-    """
-    if n_rising >= _ID_ROWS:
-        return "rises from row to row. If it is an id,"
-    return "is used as a feature. To leave it out," if name.lower() == "id" else None
-
-
-def doubt_about_categories(n_distinct: int, n_values: int) -> str | None:
-    """As `doubt_about_numbers`."""
-    return "differs in every row. If it is an id," if n_distinct == n_values >= _ID_ROWS else None
 
 
 def find_identifiers(
@@ -73,43 +53,37 @@ def _differs_everywhere(feature: int, tables: Sequence[Table], collective: Colle
     return collective.count(int(not _all_differ(values))) == 0
 
 
-class IdSigns:
-    """Counts, a partition at a time, what shows a column of a frame to be an id."""
+def warn_of_ids(schema: Schema, parts: Sequence[Part], collective: Collective) -> None:
+    """For an estimator that uses every column of a frame. Every rank must call this."""
+    if schema.column_names is None:
+        return
+    n_breaks, n_values = counts = np.zeros((2, schema.n_features), np.int64)
+    for partition in (each for each in map(Partition, parts) if len(each.weights)):
+        with gathering():  # loading the rows has told of their columns
+            matrix = schema.align(partition.matrix())
+        for feature in range(schema.n_features):
+            column = column_at(matrix, feature)
+            if feature in schema.categories:
+                n_values[feature] += pd.notna(column).sum()
+            elif feature not in schema.texts and feature not in schema.times:
+                n_breaks[feature] += not _counts_up(
+                    columns.as_numbers(column, schema.name_of(feature))
+                )
+                n_values[feature] += len(column) - 1  # the steps, since a lone row proves nothing
+    n_breaks, n_values = collective.allreduce(counts)
+    for feature, name in enumerate(schema.column_names):
+        known, doubt = schema.categories.get(feature), None
+        if known is not None and len(known) == n_values[feature] >= _ID_ROWS:
+            doubt = "differs in every row. If it is an id,"
+        elif known is None and not n_breaks[feature] and n_values[feature] + 1 >= _ID_ROWS:
+            doubt = "rises from row to row. If it is an id,"
+        elif schema.is_numeric(feature) and name.lower() == "id":
+            doubt = "is used as a feature. To leave it out,"
+        if doubt:
+            report(Findings([f"Column {schema.name_of(feature)} {doubt} drop it from X."]))
 
-    def __init__(self, schema: Schema) -> None:
-        self._schema = schema
-        self._counts = np.zeros((2, len(schema.column_names or ())), np.int64)
 
-    def add(self, matrix: Any, table: Table) -> None:
-        """Take in one partition, aligned and coded."""
-        schema, (n_breaks, n_values) = self._schema, self._counts
-        if schema.column_names is None:
-            return
-        head = table.dense(0, min(table.n_rows, _FIRST_ROWS))
-        rises = np.asarray((head[1:] >= head[:-1]).all(axis=0))  # large integers may tie as floats
-        rises[[*schema.categories, *schema.times]] = False
-        for feature in np.flatnonzero(rises).tolist():
-            values = columns.as_numbers(column_at(matrix, feature), schema.name_of(feature))
-            rises[feature] = counts_up(values[:_FIRST_ROWS]) and counts_up(values)
-        n_breaks += ~rises
-        n_values[rises] += table.n_rows - 1  # the steps, since a lone row proves nothing
-        for feature in schema.categories:
-            n_values[feature] += pd.notna(column_at(matrix, feature)).sum()
-
-    def warnings(self, collective: Collective) -> list[str]:
-        """Every rank must call this."""
-        schema = self._schema
-        if schema.column_names is None:
-            return []
-        n_breaks, n_values = collective.allreduce(self._counts)
-        doubts = (
-            doubt_about_categories(len(schema.categories[i]), n_values[i])
-            if i in schema.categories
-            else doubt_about_numbers(name, 0 if n_breaks[i] else n_values[i] + 1)
-            for i, name in enumerate(schema.column_names)
-        )
-        return [
-            f"Column {schema.name_of(i)} {doubt} drop it from X."
-            for i, doubt in enumerate(doubts)
-            if doubt
-        ]
+def _counts_up(values: Array) -> bool:
+    """Whether they are whole numbers that rise, with or without gaps."""
+    with np.errstate(invalid="ignore"):
+        return bool((values[1:] > values[:-1]).all() and (values % 1 == 0).all())

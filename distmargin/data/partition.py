@@ -39,8 +39,9 @@ class Partition:
         """Unless `exact`, numbers may come in narrower types than they were given in."""
         return self._matrix if self.is_held else _unpack(self._part, exact).features
 
-    def lasting(self, table: Table, schema: Schema) -> Table:
-        """What to keep of this partition's coded `table`."""
+    def lasting(self, schema: Schema) -> Table:
+        """The rows, coded, or else a table that codes them again for each pass."""
+        table = schema.table(schema.align(self.matrix()))
         return table if self.is_held else _SpilledTable(self._part, schema, table)
 
 

@@ -15,7 +15,7 @@ from distmargin.data import columns
 from distmargin.data.agreement import agree_on_schema, with_new_categories
 from distmargin.data.context import join_context
 from distmargin.data.findings import Findings, Unseen, gathering, report
-from distmargin.data.identifiers import IdSigns, find_identifiers
+from distmargin.data.identifiers import find_identifiers
 from distmargin.data.part import Part
 from distmargin.data.partition import Partition
 from distmargin.data.schema import Schema, Task
@@ -75,7 +75,7 @@ def load_shard(
     `extend` appends the rows' new categories to the schema's, so old codes keep their meaning.
 
     `text_features` is None for an estimator that cannot read text. Otherwise a new schema gets
-    `texts`, and columns that look like ids cause no warning: the shard lists its `identifiers`.
+    `texts`, and the shard lists its `identifiers`.
 
     A new schema has one of the estimator's `tasks`. With `targets`, all labels are 0.
     """
@@ -104,19 +104,14 @@ def load_shard(
         schema = schema or agree_on_schema(
             partitions, categorical_features, text_features, tasks, collective
         )
-        tables, id_signs, remarks = [], IdSigns(schema), [*found.remarks]
-        for partition in partitions:
-            table = schema.table(matrix := schema.align(partition.matrix()))
-            if is_new and text_features is None:
-                id_signs.add(matrix, table)
-            tables.append(partition.lasting(table, schema))
-    identifiers: frozenset[int] = frozenset()
-    if not is_new:
-        _report_from_all(found, collective)
-    elif text_features is None:
-        report(Findings([*remarks, *id_signs.warnings(collective)]))
-    else:
+        remarks = [*found.remarks]
+        tables = [each.lasting(schema) for each in partitions]
+    if is_new:  # so that no category is unseen
         report(Findings(remarks))
+    else:
+        _report_from_all(found, collective)
+    identifiers: frozenset[int] = frozenset()
+    if is_new and text_features is not None:
         identifiers = find_identifiers(schema, tables, total_rows, collective)
     labels, targets = _code_y(partitions, schema, role)
     return Shard(

@@ -11,6 +11,7 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
+from distmargin.data.identifiers import warn_of_ids
 from distmargin.data.memory import check_memory
 from distmargin.data.part import RankData
 from distmargin.data.shard import Shard, class_weights, load_shard
@@ -77,6 +78,7 @@ def train(
     else:
         categorical, texts = settings.categorical_features, settings.text_features
         shard = load_with_texts(data.training, categorical, texts, collective)
+        warn_of_ids(shard.schema, data.training, collective)
     schema, n_classes, risk = shard.schema, len(shard.schema.classes), settings.risk
     n_rows, coding = len(shard.labels), Coding(schema, agree_on_terms(shard, collective, threads))
     if schema.texts and not coding.n_features:

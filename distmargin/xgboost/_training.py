@@ -17,6 +17,7 @@ from distmargin.boosting.validation.observations import Observations
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.fingerprint import sum_of_rows
+from distmargin.data.identifiers import warn_of_ids
 from distmargin.data.part import RankData
 from distmargin.data.schema import Schema
 from distmargin.data.shard import Shard, class_weights, load_shard
@@ -149,6 +150,8 @@ class _Rank:
             _check_rounds_left(start, settings.n_estimators, self.rows_digest)
             trees = start.trees.with_new_categories(start.schema, self.schema)
             start = replace(start, schema=self.schema, trees=trees)
+        else:
+            warn_of_ids(self.schema, data.training, collective)
         self._start = start
         self.skip_zeros = start.skip_zeros if start else should_skip_zeros(shard, collective)
 

@@ -9,8 +9,6 @@ import numpy as np
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.agreement import positions_of
-from distmargin.data.findings import Findings, report
-from distmargin.data.identifiers import counts_up, doubt_about_numbers
 from distmargin.data.part import Part
 from distmargin.data.schema import MAX_CATEGORIES
 from distmargin.data.shard import Shard, load_shard
@@ -47,26 +45,11 @@ def load_with_texts(
             f"Column {schema.name_of(min(unlisted))} has over {MAX_CATEGORIES:,} categories. Drop "
             "it if it is an id, or list it in text_features and not in categorical_features."
         )
-    _warn_of_ids(shard, collective)
     schema = shard.schema
     categories = {i: each for i, each in schema.categories.items() if i not in worded}
     return replace(
         shard, schema=replace(schema, categories=categories, texts=worded, worded=worded)
     )
-
-
-def _warn_of_ids(shard: Shard, collective: Collective) -> None:
-    """`load_shard` leaves that to an estimator that reads text. Every rank must call this."""
-    doubts, schema = [], shard.schema
-    names = enumerate(schema.display_names() if schema.column_names else ())
-    named = {i for i, name in names if name.lower() == "id" and schema.is_numeric(i)}
-    for feature in sorted(shard.identifiers | named):
-        columns = (each.columns(np.array([feature]), 0, each.n_rows)[0] for each in shard.tables)
-        rises = not collective.count(int(not all(map(counts_up, columns))))
-        name = shard.schema.display_names()[feature]
-        if doubt := doubt_about_numbers(name, rises * shard.total_rows):
-            doubts.append(f"Column {shard.schema.name_of(feature)} {doubt} drop it from X.")
-    report(Findings(doubts))
 
 
 def agree_on_terms(shard: Shard, collective: Collective, threads: Threads) -> dict[int, Vocabulary]:
