@@ -62,12 +62,19 @@ def test_any_floats_are_binned_as_searchsorted_would(X, max_bins):
             assert np.array_equal(edges.searchsorted(distinct), np.arange(len(distinct)))
 
 
-def test_bins_are_even_around_a_dominant_value():
+def test_bins_narrow_towards_the_tails():
+    column = np.random.default_rng(0).normal(size=10_000)
+    counts = np.bincount(edges_of(binned(column[:, None], max_bins=63), 0).searchsorted(column))
+    assert max(counts[0], counts[-1]) < 20  # even ones would hold 159
+    assert counts.max() < 240
+
+
+def test_a_dominant_value_takes_only_one_bin():
     column = np.concatenate([np.zeros(9000), np.random.default_rng(0).normal(size=3100)])
     edges = edges_of(binned(column[:, None], max_bins=32), 0)
     counts = np.sort(np.bincount(edges.searchsorted(column)))
     assert (len(counts), counts[-1]) == (32, 9000)
-    assert counts[-2] < 130
+    assert counts[-2] < 250
 
 
 def test_one_hot_groups_become_one_column_each():

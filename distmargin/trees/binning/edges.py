@@ -16,6 +16,7 @@ from distmargin.trees.binning.survey import Survey
 
 MAX_BINS = 255  # with the bin for missing values, a cell fits one byte
 _SHORT_COLUMN = 128  # cells, which insertion sorts sooner than Python can call NumPy
+_STRESSED_UNIT = 2**40
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,7 @@ class BinLimits(NamedTuple):
     max_bins: Array  # of each feature
     max_edges: int = 2**62  # of all features together
     least_share: float = 0.0  # of the weight, in a feature's non-zero cells, for each of its edges
+    even: Sequence[int] = ()  # numeric features whose bins are no narrower in the tails
 
 
 class _Columns(NamedTuple):
@@ -100,7 +102,7 @@ def find_bins(
     collective: Collective,
     threads: Threads,
 ) -> Bins:
-    """Choose bins of about equal weight from the sampled rows. Every rank must call this.
+    """Choose bins from the sampled rows' quantiles. Every rank must call this.
 
     Rank r collects the sample's columns r, r + size, r + 2 size and so on, and finds their edges.
     """
@@ -115,6 +117,7 @@ def find_bins(
     mine = mine[occupied]
     cuts = np.append(sampled.indptr[occupied], sampled.indptr[-1]).astype(np.int64)
     columns, nonzero_weights = _distinct_values(facts, mine, cuts, sampled, weights, threads)
+    _stress_tails(columns, categorical[mine] | np.isin(mine, limits.even))
     allowed = limits.max_bins[mine]
     if limits.least_share:
         earned = (nonzero_weights / (limits.least_share * weights.sum())).astype(np.int64)
@@ -220,6 +223,26 @@ def _insert(values: Array, weights: Array, size: Any, value: float, weight: int)
         values[i], weights[i] = values[i - 1], weights[i - 1]
     values[place], weights[place] = value, weight
     return size + 1
+
+
+@kernel
+def _stress_tails(columns: _Columns, is_exempt: Array) -> None:
+    """Reweigh the numbers, so that even cuts lie closer together in the tails.
+
+    A cut that is slightly off spoils a small side most. So the share p below a value becomes
+    sqrt(p) - sqrt(1 - p), whose noise is about the same at any p.
+    """
+    for column in range(len(is_exempt)):
+        start = columns.starts[column]
+        weights = columns.weights[start : start + columns.sizes[column]]
+        total, through, before = 0, 0, np.int64(-_STRESSED_UNIT)
+        for weight in weights:
+            total += weight
+        for i in range(0 if is_exempt[column] or not total else len(weights)):
+            through += weights[i]
+            place = np.sqrt(through / total) - np.sqrt((total - through) / total)
+            after = np.int64(place * _STRESSED_UNIT)
+            weights[i], before = after - before, after
 
 
 @kernel

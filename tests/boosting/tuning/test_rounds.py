@@ -23,7 +23,9 @@ def known_odds(n_rows, n_classes, seed, strength=1.5):
     """Rows, labels and the probabilities from which those were drawn."""
     rng = np.random.default_rng(seed)
     X = rng.normal(size=(n_rows, 4))
-    truth = softmax(strength * np.sin(2 * X)[:, np.arange(n_classes) % 4], axis=1)
+    # No two classes tie, since the larger of two noisy estimates is too sure at any scale.
+    shifts, columns = np.divmod(np.arange(n_classes), 4)
+    truth = softmax(strength * np.sin(2 * X[:, columns] + 2 * shifts), axis=1)
     return X, (rng.random((n_rows, 1)) > truth.cumsum(axis=1)).sum(axis=1), truth
 
 
