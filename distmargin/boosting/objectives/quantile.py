@@ -1,7 +1,8 @@
 """The pinball loss, whose minimiser is a quantile.
 
-It has no curvature. Trees are grown on its slopes, and each leaf steps towards the quantile of its
-own residuals, which is read from a histogram of their sizes.
+It has no curvature, so trees are grown on that of the parabola which touches it from above, one
+over the residual's size. Splits then go where a step can be long, and not only where its sign is
+sure. Each leaf steps towards the quantile of its own residuals, which is read from a histogram.
 
 Training rows lie closer to the fit than new ones, so an outer quantile covers too few of those. The
 tuner measures by how much, and training then aims that much further out, in log-odds.
@@ -31,6 +32,7 @@ _ENDS = (np.arange(_BUCKETS, dtype=np.uint32) + _FIRST_BUCKET + 1) << _DROPPED_B
 _EDGES = np.concatenate([-_ENDS.view(np.float32)[::-1], [0.0], _ENDS.view(np.float32)])
 _ROWS_BEYOND = 5  # the quantile, that a leaf needs to place it
 _LARGEST_CORRECTION = 1.0
+_ROUNDING = 0.2  # of the kink, in usual residuals
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,10 @@ class Quantile(Numbers):
     def differentiate(self, targets: Array, sums: Scores, usual_loss: float) -> Terms:
         residuals = self.residuals(targets, sums)
         pulls = self.quantile * (residuals > 0) + (self.quantile - 1) * (residuals < 0)
-        return Terms(pulls * residuals, pulls, np.ones_like(pulls))
+        if not usual_loss:
+            return Terms(pulls * residuals, pulls, np.ones_like(pulls))
+        usual_size = usual_loss / (2 * self.quantile * (1 - self.quantile))
+        return Terms(pulls * residuals, pulls, 1 / (abs(residuals) / usual_size + _ROUNDING))
 
     def derivatives(
         self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None

@@ -25,7 +25,7 @@ from distmargin.boosting.tuning.trial import Log, Tuning
 from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.data.agreement import positions_of
 
-_CORRECTION_COST = 0.02  # the share of the loss that an unbiased fit may add
+_CORRECTION_COST = 0.05  # the share of the loss that an unbiased fit may add
 
 
 def with_parameters(plan: Plan | None, raw: RawRows) -> Plan:
