@@ -8,6 +8,7 @@ few rows drops most candidates and passes the obvious ones. The rest meet again 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -61,7 +62,7 @@ class Verdict(NamedTuple):
 class _Heat(NamedTuple):
     share: float  # of the rows
     n_rounds: int
-    n_folds: int = 1
+    splits: tuple[int, ...] = (0,)
 
 
 class _Sample(NamedTuple):
@@ -81,7 +82,8 @@ class Races:
         n_folds = min(
             max(round(_FINAL_HELD_OUT * N_FOLDS / raw.folds.n_independent), 1), _FINAL_FOLDS
         )
-        self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS, n_folds)
+        # The first heat's split comes last, so that its luck is soon found out.
+        self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS, tuple(range(n_folds))[::-1])
         self._samples: dict[float, _Sample | None] = {}
         self._first_leaves = 0
         self._inputs: dict[int, tuple[Bins, Groups]] = {}
@@ -97,14 +99,16 @@ class Races:
         """Several changes at once must together be as clear as each would have to be."""
         clear = min(_CLEAR * math.sqrt(n_changes), _CERTAIN)
         # The smaller the first heat is beside the final, the less it may ask.
-        promising = _CLEAR * self._first.share / self._final.share / math.sqrt(self._final.n_folds)
-        for heat in (self._first, self._final):
+        final, n_folds = self._final, len(self._final.splits)
+        heats = {self._first: self._first.share / final.share / math.sqrt(n_folds)}
+        heats |= {final._replace(splits=final.splits[: k + 1]): k / n_folds for k in range(n_folds)}
+        for heat, promising in heats.items():
             old = yield from self._outcome(incumbent, heat)
             new = yield from self._outcome(candidate, heat)
             gain, error = _paired_gain(old, new)
             loss = math.fsum(old.losses)
             lead = gain / max(error, 1e-9 * loss, 1e-300)
-            if not promising < lead < _CERTAIN:
+            if not _CLEAR * promising < lead < _CERTAIN:
                 break
         return Verdict(lead > clear and gain > _LEAST_GAIN * loss, _described(old, new))
 
@@ -168,12 +172,19 @@ class Races:
             salt = seed_for(raw.params.random_state, "trials")
             is_drawn = draw(raw.observations.keys, salt, share) | raw.observations.is_needed
             rows = np.flatnonzero(is_drawn & (raw.observations.weights > 0))
-            splits = raw.folds.splits(1 / N_FOLDS, self._final.n_folds, rows)
+            splits = raw.folds.splits(1 / N_FOLDS, len(self._final.splits), rows)
             self._samples[share] = _Sample(raw.take(rows), splits) if splits else None
         return self._samples[share]
 
     def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
-        return self._log.result((candidate, heat), lambda: self._run(candidate, heat))
+        """The splits' blocks differ, so their outcomes add up."""
+        sample, outcomes = self._sample(heat.share), []
+        assert sample is not None
+        for split in dict.fromkeys(each % len(sample.splits) for each in heat.splits):
+            key = candidate, heat.share, heat.n_rounds, split
+            outcomes.append((yield from self._log.result(key, partial(self._run, *key))))
+        losses, shares = np.mean([each[:2] for each in outcomes], axis=0)
+        return outcomes[0]._replace(losses=losses, shares=shares)
 
     def _trial(
         self,
@@ -203,17 +214,12 @@ class Races:
         params = plan.round_params(raw, size)
         return Trial(raw, params, Dataset(features.bins, rows).split(is_held_out), rounds)
 
-    def _run(self, candidate: Candidate, heat: _Heat) -> Outcome:
-        """The folds' blocks differ, so their outcomes add up."""
-        features, sample = self.features(candidate), self._sample(heat.share)
+    def _run(self, candidate: Candidate, share: float, n_rounds: int, split: int) -> Outcome:
+        sample = self._sample(share)
         assert sample is not None
-        outcomes = []
-        for split, is_held_out in enumerate(sample.splits[: heat.n_folds]):
-            trial = self._trial(candidate, features, heat.share, split)
-            blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[is_held_out])
-            outcomes.append(_best_of(trial, heat.n_rounds, blocks))
-        losses, shares = np.mean([each[:2] for each in outcomes], axis=0)
-        return outcomes[0]._replace(losses=losses, shares=shares)
+        blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[sample.splits[split]])
+        trial = self._trial(candidate, self.features(candidate), share, split)
+        return _best_of(trial, n_rounds, blocks)
 
     def _tree_size(self, share: float) -> int:
         """One for all candidates, which suits the input's own columns."""
