@@ -14,6 +14,7 @@ from distmargin.trees.binning.edges import MAX_BINS
 USUAL_RATE = 0.15
 USUAL_ROUNDS, MOST_ROUNDS = 200, 1000
 FEWEST_ROWS = 20  # observations, of which any can be held out for a trial
+DATE_BINS = 32  # few, so that the last one holds a level and not the last days' luck
 
 _MANY_FEATURES, _ROWS_PER_BIN = 2**12, 8
 _ROWS_TO_SPARE = 1_000_000  # from which a second fit on all rows gains less than it costs
@@ -58,12 +59,12 @@ def least_bin_share(params: BoostingParams, size: DataSize) -> float:
     return min(_ROWS_PER_BIN / size.n_rows, 1 / 1000)
 
 
-def feature_shares(params: BoostingParams, size: DataSize) -> tuple[float, float]:
+def feature_shares(params: BoostingParams, size: DataSize, usual: float) -> tuple[float, float]:
     """For each tree, and for each node. Wide rows are cheaper to thin once for a whole tree."""
     if params.max_features != "auto":
         return 1.0, params.max_features
     per_tree = (3.5 / math.sqrt(max(size.cells_per_row, 1))) ** size.width
-    return per_tree, 0.4 ** (1 - size.width) * 0.9**size.width
+    return per_tree, usual ** (1 - size.width) * 0.9**size.width
 
 
 def subsample(params: BoostingParams, size: DataSize) -> float:

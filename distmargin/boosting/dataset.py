@@ -136,6 +136,14 @@ class RawRows:
     def has_eval_set(self) -> bool:
         return self._eval_set is not None
 
+    @property
+    def dates(self) -> list[int]:
+        """The columns in whose last bin new rows will lie, as they come later."""
+        if self.observations.shard.times is None:
+            return []
+        dates = (f for f, kind in self.schema.times.items() if kind == "date")
+        return sorted(filter(self.schema.is_numeric, dates))
+
     def eval_set_checksum(self) -> int:
         return sum_of_rows(self._eval_set, self.collective, self.threads) if self._eval_set else 0
 
@@ -145,7 +153,9 @@ class RawRows:
         categorical = np.isin(features, list(self.schema.categories))
         most = np.where(categorical, edges.MAX_BINS, max_bins)
         most[list(self.schema.texts)] = 1
-        limits = BinLimits(most, self._max_edges, automatic.least_bin_share(self.params, self.size))
+        most[self.dates] = min(automatic.DATE_BINS, max_bins)
+        least_share = automatic.least_bin_share(self.params, self.size)
+        limits = BinLimits(most, self._max_edges, least_share, self.dates)
         sample = self._sampled, self._sample.weights
         return edges.find_bins(
             self.facts, *sample, categorical, limits, self.collective, self.threads

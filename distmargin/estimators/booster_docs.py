@@ -12,7 +12,7 @@ SHARED_DOCUMENTATION = """
         on, it stops early instead. With `early_stopping=False`, or under 20 rows, "auto" is 200.
     learning_rate : float or "auto"
         The factor on every tree's values. MarginBoost overshoots above 0.5. "auto" is 0.15. Where a
-        trial chooses the rounds, it is lowered as far as 0.05 to come nearest to 130 of them. It is
+        trial chooses the rounds, it is lowered as far as 0.05 to come nearest to 100 of them. It is
         halved with two classes, whose margin moves twice as far as either score.
     max_leaf_nodes : int, "auto", "n_classes" or None
         The most leaves of a tree, which grows best first. None allows 2**20, the limit.
@@ -40,17 +40,19 @@ SHARED_DOCUMENTATION = """
         tries 1/16.
     max_bins : int or "auto"
         The most bins of a numeric column, up to 255. Missing values have one more, and categories
-        always have up to 255. Bins have about equal weight, in a sample of 4,096 to 65,536 distinct
-        rows. Very wide data gets fewer, to keep one histogram near 128 MiB.
+        always have up to 255. Bins follow the quantiles of 4,096 to 65,536 distinct rows, and
+        narrow towards the tails. With `times`, a date has at most 32, of equal weight. Very wide
+        data gets fewer, to keep one histogram near 128 MiB.
 
         "auto" rises from 63 at 8,000 rows to 255 at 12,000, and falls to 15 as rows widen from 64
         non-zero cells to 128. MarginBoost then tries 255. Beyond 4,096 columns, as in text, one
         gets at most an edge for every eight non-zero cells, which leaves out the rarest words.
     max_features : float or "auto"
         The chance that a feature is drawn at a node. The others are tried if those cannot split it.
-        "auto" is 0.4. As rows widen from 64 non-zero cells to 128, it draws columns for each tree
-        instead, favouring those that earlier trees used. That share is 3.5 over the square root of
-        a row's cells, and each node sees 0.9 of them. On such data a number is much slower.
+        "auto" is 0.4, and 0.7 for regression. As rows widen from 64 non-zero cells to 128, it draws
+        columns for each tree instead, favouring those that earlier trees used. That share is 3.5
+        over the square root of a row's cells, and each node sees 0.9 of them. On such data a number
+        is much slower.
     subsample : float or "auto"
         The share of rows on which each tree grows. MarginBoost draws rows in proportion to their
         loss and weights them to undo the bias, so hard rows always shape the tree; its leaves'
@@ -108,7 +110,8 @@ SHARED_DOCUMENTATION = """
     ignored_features : "auto", None, or list of names or positions
         Columns that no tree splits on, though derived ones may use them. "auto" takes a frame's
         columns of whole numbers that all differ, if they are named as ids. MarginBoost also takes
-        any other such column, and with `times` any date, unless a trial shows that it helps.
+        any other such column, and with `times` any date, unless a trial shows that it helps. A
+        regressor keeps a date unless a trial shows that it harms.
         Where columns match by name, rows to predict may lack one that nothing uses.
     class_weight : dict, "balanced" or None
         Factors on the sample weights of each class. "balanced" gives every class the same total.

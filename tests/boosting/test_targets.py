@@ -157,8 +157,8 @@ def test_huge_and_tiny_targets_give_the_same_model(loss):
 
 def test_small_effects_are_learnt_beside_a_vast_one():
     small, vast = np.sign(X.age), 1e12 + 1e9 * (X.town == "t3")
-    model = BoostedRegressor(n_estimators=60, learning_rate=1.0, max_features=1.0)
-    np.testing.assert_allclose(model.fit(X, vast + small).predict(X) - vast, small, atol=0.1)
+    model = BoostedRegressor(n_estimators=100, learning_rate=1.0, max_features=1.0)
+    np.testing.assert_allclose(model.fit(X, vast + small).predict(X) - vast, small, atol=0.05)
 
 
 def test_quantiles_cover_new_rows_whatever_an_outlier_does():
@@ -251,3 +251,21 @@ def test_counts_that_are_trained_as_classes_say_so():
     model = distmargin.AdaBoostMHClassifier(n_estimators=1, max_leaf_nodes=2)
     with pytest.warns(UserWarning, match="classes without any order.*BoostedRegressor"):
         model.fit(X, FRAME.cost.abs().round())
+
+
+def test_a_level_that_moved_in_the_latest_rows_is_kept():
+    rng = np.random.default_rng(0)
+    days, x = np.arange(3000) / 10, rng.normal(size=3000)
+    frame = pd.DataFrame({"day": pd.Timestamp("2022") + pd.to_timedelta(days, "D"), "x": x})
+    y = x + 3 * (days > 220) + rng.normal(size=3000)
+    model = BoostedRegressor().fit(frame[:2500], y[:2500], times="day")
+    assert abs(np.mean(model.predict(frame[2500:]) - y[2500:])) < 1
+
+
+def test_a_quantile_is_split_where_its_steps_can_be_long():
+    """Both halves err in sign alike, but only one errs by much."""
+    X = np.random.default_rng(0).random((4000, 3))
+    y = np.where(X[:, 0] > 0.5, 50 + 100 * X[:, 1], X[:, 2])
+    options = {"n_estimators": 60, "max_leaf_nodes": 4, "derived_features": False}
+    model = BoostedRegressor(loss="quantile", quantile=0.5, **options).fit(X, y)
+    assert abs(model.predict(X) - y).mean() < 1.1  # splits by the signs alone leave 1.3 to 2.3

@@ -31,6 +31,8 @@ class Numbers(SeparateOutputs):
     perfect_loss = 1e-26
     largest_step = np.inf
     fewest_raced_leaves = 16  # a curve takes more leaves than a boundary, before any interaction
+    has_trends = True  # and no trial can see a level that moved in the latest rows
+    feature_share = 0.7  # a number often follows one column, for which no other can stand in
     is_in_units_of_y: ClassVar[bool] = True  # its scores are
 
     def __post_init__(self) -> None:

@@ -46,6 +46,8 @@ class ColumnTuner:
         elif params.derived_features:
             self._take(presumed_recipes(raw, self._bins(), self._left_out))
         if has_trials:
+            # A trend may show only once the calendar explains the rest.
+            yield from self._try_switching(self._dates())
             # Only now, since statistics often tell as much as a low penalty, with less noise.
             yield from self._try_category_penalty()
             yield from self._try_all_bins()
@@ -70,27 +72,37 @@ class ColumnTuner:
         return is_better
 
     def _leave_out(self, has_trials: bool) -> Tuning[None]:
-        """Ids only identify rows, and all later rows lie beyond a date's last bin.
+        """Ids only identify rows, and all later rows lie in a date's last bin.
 
         A column that is named as an id gets no trial, which it would win if the rows were sorted.
         """
-        shard, schema = self._raw.observations.shard, self._raw.schema
+        shard = self._raw.observations.shard
         ids = set(shard.identifiers) - self._raw.directions.keys()
         named = {each for each in ids if _NAMED_ID.search(self._name(each))}
         for feature in sorted(named):
             yield from self._log.decide(
                 f"column {self._name(feature)}", False, "it only identifies rows"
             )
-        dates = {
-            f for f, kind in schema.times.items() if kind == "date" and shard.times is not None
-        }
-        doubtful = sorted((ids | dates) - named - self._raw.directions.keys()) if has_trials else []
+        doubtful = sorted(ids - named - set(self._raw.dates)) if has_trials else []
         doubtful = doubtful if len(doubtful) <= _MOST_PROPOSALS else []
         self.best = replace(self.best, ignored=self.best.ignored | named | set(doubtful))
-        for feature in doubtful:
-            with_it = replace(self.best, ignored=self.best.ignored - {feature})
-            yield from self._try(f"column {self._name(feature)}", with_it)
-        self._left_out = self.best.ignored & ids
+        if has_trials and not self._raw.objective.has_trends:
+            self.best = replace(self.best, ignored=self.best.ignored | set(self._dates()))
+        yield from self._try_switching(doubtful)
+        self._left_out = self.best.ignored & ids - set(self._raw.dates)
+
+    def _dates(self) -> list[int]:
+        """Those that trials may leave out."""
+        dates = [each for each in self._raw.dates if each not in self._raw.directions]
+        is_open = self._raw.params.ignored_features == "auto" and len(dates) <= _MOST_PROPOSALS
+        return dates if is_open else []
+
+    def _try_switching(self, features: list[int]) -> Tuning[None]:
+        """Take each column in if it is left out, or else leave it out."""
+        for feature in features:
+            choice = "column" if feature in self.best.ignored else "without column"
+            switched = replace(self.best, ignored=self.best.ignored ^ {feature})
+            yield from self._try(f"{choice} {self._name(feature)}", switched)
 
     def _try_category_penalty(self) -> Tuning[None]:
         params, bins = self._raw.params, self._bins()

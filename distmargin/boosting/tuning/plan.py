@@ -73,7 +73,7 @@ class Plan:
         if least_weight == "auto":  # which must leave few rows some room to split
             least_rows = raw.objective.corrected(self.correction).least_rows
             least_weight = min(least_rows, size.n_rows / 8) * size.mean_weight
-        per_tree, per_node = automatic.feature_shares(params, size)
+        per_tree, per_node = automatic.feature_shares(params, size, raw.objective.feature_share)
         return RoundParams(
             self.learning_rate,
             self.max_leaves,

@@ -28,8 +28,9 @@ from distmargin.trees.forest import Tree
 _LONG_STEP, _MOST_ROUNDS = 0.3, 200
 _TOLERANCE = 2e-3  # the least relative fall that counts as a new low
 _SLACK = 0.012  # above the low, for the last round to take: a fit on more rows can go further
+_SLACK_IN_TIME = 0.1  # only the fit sees what changed in the latest rows, and needs rounds for it
 _ENOUGH_HELD_OUT = 1500  # rows or groups, on all folds together
-_LOWEST_RATE, _WANTED_ROUNDS = 0.05, 130  # of the fit
+_LOWEST_RATE, _WANTED_ROUNDS = 0.05, 100  # of the fit
 
 
 class Inherited(NamedTuple):
@@ -74,7 +75,8 @@ def try_rounds(
         metric = metric_for(params.eval_metric, raw.objective)
         rounds = _rounds(raw, trials, metric, inherited.scale)
         if params.n_estimators == "auto":
-            return _Result(*_to_best(rounds, metric, params.n_iter_no_change), n_held_out)
+            slack = _SLACK_IN_TIME if "times" in raw.folds.split else _SLACK
+            return _Result(*_to_best(rounds, metric, params.n_iter_no_change, slack), n_held_out)
         n_rounds = math.ceil((params.n_estimators - len(inherited.rounds)) * rate / step)
         # A number may be only a bound, as for a fit that a callback will end.
         curve = list(itertools.islice(rounds, min(n_rounds, _MOST_ROUNDS)))
@@ -125,7 +127,7 @@ def _rounds(
 
 
 def _to_best(
-    rounds: Iterator[_Figures], metric: Metric | None, patience: int
+    rounds: Iterator[_Figures], metric: Metric | None, patience: int, slack: float
 ) -> tuple[list[_Figures], int, bool]:
     """The curve, the round to take and whether it stopped improving."""
     curve, stopping = (
@@ -140,5 +142,7 @@ def _to_best(
     best = stopping.best_round
     if metric is None:
         losses = np.array([each.loss for each in curve])
-        best = int(np.flatnonzero(losses <= losses[best - 1] * (1 + _SLACK))[-1]) + 1
+        best = (
+            int(np.flatnonzero(losses - losses[best - 1] <= abs(losses[best - 1]) * slack)[-1]) + 1
+        )
     return curve, best, stopping.is_out_of_patience

@@ -36,7 +36,7 @@ def tree_size(
 ) -> tuple[int, str]:
     """The leaves for the fit's algorithm, and the reason. Every rank must call this."""
     row_set, size = raw.row_set(rows), raw.size
-    per_tree, _ = automatic.feature_shares(raw.params, size)
+    per_tree, _ = automatic.feature_shares(raw.params, size, raw.objective.feature_share)
     codes, salt = (
         raw.algorithm.class_codes(row_set.n_classes),
         seed_for(raw.params.random_state, "pilot"),
