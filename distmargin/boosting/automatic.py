@@ -20,6 +20,7 @@ _MANY_FEATURES, _ROWS_PER_BIN = 2**12, 8
 _ROWS_TO_SPARE = 1_000_000  # from which a second fit on all rows gains less than it costs
 _ROWS_FOR_EARLY_STOPPING = 10_000  # with fewer, a validation split costs more than it saves
 _HELD_OUT_ROWS = 4000  # for the trial of the rounds, if that is a fair share
+_ENOUGH_TO_VALIDATE = 250_000  # rows, on which an error is known to a tenth of a point
 
 
 class DataSize(NamedTuple):
@@ -70,7 +71,9 @@ def feature_shares(params: BoostingParams, size: DataSize, usual: float) -> tupl
 def subsample(params: BoostingParams, size: DataSize) -> float:
     if params.subsample != "auto":
         return params.subsample
-    return float(np.interp(size.n_rows, (15_000, 25_000), (1, 0.5)))
+    # Leaves are fitted on all rows, so the sample has only to place the splits.
+    thinning = min(math.sqrt(_ROWS_TO_SPARE / size.n_rows), 1)
+    return float(np.interp(size.n_rows, (15_000, 25_000), (1, 0.5))) * thinning
 
 
 def stops_early(early_stopping: bool | str, n_rows: float, has_eval_set: bool) -> bool:
@@ -93,4 +96,5 @@ def validation_fraction(params: BoostingParams, n_independent: float, is_trial: 
     """A trial can afford more, since the fit that follows it trains on every row."""
     if params.validation_fraction != "auto":
         return params.validation_fraction
-    return min(max(_HELD_OUT_ROWS / n_independent, 0.1), 0.2) if is_trial else 0.1
+    usual = min(max(_ENOUGH_TO_VALIDATE / n_independent, 0.01), 0.1)
+    return min(max(_HELD_OUT_ROWS / n_independent, usual), 0.2) if is_trial else usual

@@ -65,8 +65,7 @@ class Dataset:
         """Every rank must call this."""
         rebinned = self.rebinned(is_held_out) if self.rebinned else None
         rows = self.training if rebinned is None else rebinned
-        training = rows.reweighted(rows.weights * ~is_held_out)
-        return Dataset(self.bins, training, rows.reweighted(rows.weights * is_held_out))
+        return Dataset(self.bins, rows.where(~is_held_out), rows.where(is_held_out))
 
 
 class RawRows:

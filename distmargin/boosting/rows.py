@@ -1,6 +1,7 @@
 """Labelled, binned rows: those of one rank, and the set that all ranks' rows make."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -32,22 +33,18 @@ class LabelledRows:
         """Whether each row is of class j, or has the label j."""
         return np.asarray(self.labels == j if self.targets is None else self.targets[:, j] > 0)
 
-    def reweighted(self, weights: Weights) -> "LabelledRows":
-        """The same rows with other weights, less those whose weight is zero."""
-        if weights.all():
-            return replace(self, weights=weights)
-        kept = np.flatnonzero(weights)
-        return LabelledRows(
-            self.layout,
-            take(self.binned, kept),
-            self.labels[kept],
-            weights[kept],
-            self.weight_unit,
-            self.hashes[kept],
-            self.always_drawn[kept],
-            None if self.offsets is None else self.offsets[kept],
-            None if self.targets is None else self.targets[kept],
-        )
+    def where(self, is_kept: Array) -> "LabelledRows":
+        """Those of the kept rows that have any weight."""
+        is_kept = is_kept & (self.weights > 0)
+        if is_kept.all():
+            return self
+        kept = np.flatnonzero(is_kept)
+        per_row: dict[str, Any] = {
+            name: values.take(kept, axis=0)
+            for name, values in vars(self).items()
+            if isinstance(values, np.ndarray)
+        }
+        return replace(self, binned=take(self.binned, kept), **per_row)
 
 
 class RowSet:

@@ -71,4 +71,5 @@ class RoundParams:
     subsample: float
     random_state: int
     directions: Directions
+    n_observations: float
     correction: float = 0.0  # see `Objective.correction`

@@ -33,6 +33,12 @@ def empty(shape: int | tuple[int, ...], dtype: DTypeLike, width: int) -> Array:
     return simd.empty(_with_blocks(shape, width), dtype, min(width, BLOCK_LANES))
 
 
+def empty_like(shape: int | tuple[int, ...], other: Array) -> Array:
+    """With the entries of `other`, which has one axis of them."""
+    matrix = as_matrix(other)
+    return empty(shape, matrix.dtype, matrix.shape[1])
+
+
 def _with_blocks(shape: int | tuple[int, ...], width: int) -> int | tuple[int, ...]:
     if width <= MAX_VECTOR_LANES:
         return shape

@@ -6,8 +6,9 @@
 
 Each is minimised at f_c = log p_c + constant, so softmax is the link of all three.
 
-A row's `terms` are three entries of float32 `blocks`, with a lane for each class: its leads
-f_c - f_y, its negative gradient and its diagonal curvature.
+A row's `terms` are three entries of float32 `blocks`, with a lane for each class: its coded leads
+f_c - f_y, its negative gradient and its diagonal curvature. The exponential loss codes a lead as
+its odds, exp(lead / 2). A tree then only multiplies them, and no row takes an exponential.
 """
 
 import math
@@ -26,6 +27,7 @@ LEADS, GRADIENT, CURVATURE = range(3)
 
 # Exponents are clamped here, so that float32 terms neither overflow nor turn subnormal (and slow).
 _MAX_EXPONENT = 40.0
+_MAX_ODDS = math.exp(_MAX_EXPONENT)
 _TABLE_STEPS = 32  # for each unit of a lead
 TABLE_LEADS = np.arange(2 * _MAX_EXPONENT * _TABLE_STEPS + 2) / _TABLE_STEPS - _MAX_EXPONENT
 _LN2_HIGH = 0.693359375  # few enough bits that its whole multiples are exact in float32
@@ -46,7 +48,7 @@ class Exponential(NamedTuple):
     def rivals(loss: Any, terms: Array, label: int, n_classes: int) -> tuple[Any, Any, Any]:
         sums = simd.zero(terms)
         for block in range(blocks.count(terms)):
-            odds = exp(blocks.load(terms, LEADS, block) * 0.5)
+            odds = _clamped(blocks.load(terms, LEADS, block), _MAX_ODDS)
             slopes = _of_rivals(odds, block, label, n_classes) * 0.5
             _store(terms, block, slopes, slopes * 0.5)
             sums = _add(sums, block, slopes)
@@ -146,8 +148,34 @@ RELATIVE_LOSSES: dict[str, RelativeLoss] = {
 
 
 @inline
+def code(loss: RelativeLoss, leads: Array, entry: Any) -> None:
+    """Put an entry of leads, or of steps, in the form that the loss takes."""
+    if _takes_odds(loss):
+        for block in range(blocks.count(leads)):
+            blocks.store(leads, entry, block, exp(blocks.load(leads, entry, block) * 0.5))
+
+
+@inline
+def move(loss: RelativeLoss, leads: Array, row: Any, steps: Array, leaf: Any, label: Any) -> None:
+    """Add a leaf's steps to the scores behind a row's leads. Both are coded."""
+    own = blocks.lane(steps, leaf, label)
+    for block in range(blocks.count(leads)):
+        before, step = blocks.load(leads, row, block), blocks.load(steps, leaf, block)
+        if _takes_odds(loss):
+            after = _clamped(before * (step * (np.float32(1) / own)), _MAX_ODDS**2)
+        else:
+            after = before + (step - own)
+        blocks.store(leads, row, block, after)
+
+
+@inline
+def _clamped(odds: Vector, most: float) -> Vector:
+    return simd.minimum(simd.maximum(odds, 1 / most), most)
+
+
+@inline
 def differentiate(loss: RelativeLoss, terms: Array, label: Any, n_classes: int) -> tuple[Any, Any]:
-    """Fill a row's `terms` from its leads. Returns its loss, and its largest gradient: its own.
+    """Fill a row's `terms` from its coded leads. Returns its loss and its own, largest gradient.
 
     Lanes from `n_classes` on are ignored, and come out zero.
     """
@@ -165,7 +193,20 @@ def _rivals(loss: RelativeLoss, terms: Array, label: int, n_classes: int) -> tup
     return loss.rivals(loss, terms, label, n_classes)
 
 
-@extending.overload(_rivals, jit_options={"forceinline": True, "_nrt": False}, strict=False)  # type: ignore[untyped-decorator]
+def _takes_odds(loss: RelativeLoss) -> bool:
+    return isinstance(loss, Exponential)
+
+
+_INLINE = {"jit_options": {"forceinline": True, "_nrt": False}, "strict": False}
+
+
+@extending.overload(_takes_odds, **_INLINE)  # type: ignore[untyped-decorator]
+def _know_if_odds(loss: Any) -> Callable[..., Any]:
+    answer = loss.instance_class is Exponential
+    return lambda loss: answer
+
+
+@extending.overload(_rivals, **_INLINE)  # type: ignore[untyped-decorator]
 def _choose_rivals(loss: Any, terms: Any, label: Any, n_classes: Any) -> Callable[..., Any]:
     rivals = loss.instance_class.rivals
     return lambda loss, terms, label, n_classes: rivals(loss, terms, label, n_classes)

@@ -15,7 +15,6 @@ from distmargin.data.table import Table
 from distmargin.trees import predictor
 from distmargin.trees.arrays import (
     LeafIndices,
-    RowIndices,
     Scores,
 )
 from distmargin.trees.binning.edges import Bins
@@ -63,16 +62,15 @@ def find_leaves(
     structure: TreeStructure,
     layout: FeatureLayout,
     rows: BinnedRows,
-    row_indices: RowIndices,
     leaves: LeafIndices,
     threads: Threads,
 ) -> None:
-    """Set `leaves[row]` for each listed row."""
+    """Set every row's leaf."""
     starts = np.array([0, len(structure.splits)])
     paths = predictor.compile_paths(layout, starts, structure.splits, structure.categories)
     threads.over_rows(
-        lambda a, b: predictor.find_leaves(paths, rows, row_indices[a:b], leaves),
-        len(row_indices),
+        lambda a, b: predictor.find_leaves(paths, block(rows, a, b), leaves[a:b]),
+        len(leaves),
         cost=4,
     )
 
@@ -164,11 +162,10 @@ class Forest:
         layout, paths = self._on_sparse if table.is_sparse else self._on_dense
         rows = bin_rows([table], self.bins, layout, threads)
         found = np.empty((len(self.starts) - 1, table.n_rows), np.int32)
-        everyone = np.arange(table.n_rows, dtype=np.uint32)
 
         def find(start: int, stop: int) -> None:
             for tree, own in enumerate(found):
-                predictor.find_leaves(paths, rows, everyone[start:stop], own, tree)
+                predictor.find_leaves(paths, block(rows, start, stop), own[start:stop], tree)
 
         threads.over_rows(find, table.n_rows, cost=4 * len(found))
         return found.T

@@ -1,7 +1,8 @@
 """Sending rows down finished trees.
 
 A tree is first compiled against the rows' layout, so that a step is one word and one stored byte,
-with no branch. Many rows take each step together, so that none waits for another's loads.
+with no branch. A group of rows is sifted through the top of the tree in vectors, which test a
+split on all of them at once. Below, they take each step together, so that none waits for a load.
 """
 
 from typing import Any, NamedTuple
@@ -11,12 +12,13 @@ import numpy as np
 from distmargin._types import Array
 from distmargin.compute import simd
 from distmargin.compute.jit.kernel import inline, kernel
+from distmargin.compute.tiles import SIFTED, sift
 from distmargin.trees.arrays import (
     LeafIndices,
-    RowIndices,
 )
 from distmargin.trees.binning.layout import SPARSE, FeatureLayout
-from distmargin.trees.binning.rows import BinnedRows, listed_bin
+from distmargin.trees.binning.rows import BinnedRows, listed_bin, transpose
+from distmargin.trees.growing import heap
 from distmargin.trees.growing.routing import fill_sides, make_sides
 
 # What a node's word has no room for.
@@ -24,12 +26,15 @@ _DETAIL = np.dtype(
     [
         ("column", np.int32),  # or ~feature, if that is sparse
         ("set", np.uint32),  # the row of further bytes that go right; row 0 is empty
+        ("n_splits", np.int32),  # in its subtree, its own included
     ]
 )
 
 _PLAIN_COLUMNS = 2**16
-_WALKERS = 256
-_STRIDE = 4  # steps between looks for the rows that have arrived
+_MOST_SIEVES = 255  # so that a label is a byte
+_COLUMNS_PER_TREE = 256  # of a row, beyond which transposing costs more than sifting saves
+_CHUNK_BYTES = 2**16  # of rows that are transposed for one tree
+_STRIDE = 3  # steps between looks for the rows that have arrived
 
 
 class Paths(NamedTuple):
@@ -41,12 +46,10 @@ class Paths(NamedTuple):
     features: Array  # the layout's
     starts: Array
     words: Array  # uint64, for each node
-    leaves: Array  # the number of each node that is a leaf
+    leaves: Array  # the number of each node that is a leaf, or -1
     details: Array  # of _DETAIL
     sets: Array  # uint64 (sets, 4)
-    ceilings: Array  # int16: a column's splits are mere thresholds up to this byte; -1 if never
     is_plain: bool  # if the words say all
-    is_below_ceilings: bool  # set in the copy for a block of rows, if no cell exceeds its ceiling
 
 
 class LeafValues(NamedTuple):
@@ -65,18 +68,42 @@ class _Walkers(NamedTuple):
     nodes: Array
 
 
+class _Top(NamedTuple):
+    """The splits of one tree with the largest subtrees, which tend to have the most rows."""
+
+    sieves: Array  # int64 (_MOST_SIEVES, 4), for `sift`
+    exits: Array  # uint32: the node at which each label leaves the top
+    numbers: Array  # int32: its entry of `Paths.leaves`
+    waiting: Array  # a heap of the labels whose node is a split
+    labels: Array  # uint8: of a group's rows
+
+
 class _Walk(NamedTuple):
     """Some rows, and the room to walk them."""
 
     rows: BinnedRows
     cells: Array  # `rows.dense`, flat
-    row_indices: RowIndices
+    by_column: Array  # for a chunk of the rows, transposed; with no columns if they are not sifted
+    top: _Top
     walkers: _Walkers
     leaves: LeafIndices
 
 
-def _make_walkers() -> _Walkers:
-    return _Walkers(*(np.empty(_WALKERS, kind) for kind in (np.uint32, np.uint64, np.uint32)))
+def _make_walk(rows: BinnedRows, leaves: LeafIndices, n_trees: int, chunk_rows: int) -> _Walk:
+    n_rows, width = rows.dense.shape
+    is_sifted = 2 * n_rows >= SIFTED and width <= _COLUMNS_PER_TREE * n_trees
+    # An odd number of cache lines keeps the columns from competing for a few cache sets.
+    length = -(-min(chunk_rows, n_rows) // SIFTED) * SIFTED + SIFTED // 4
+    top = _Top(
+        np.empty((_MOST_SIEVES, 4), np.int64),
+        np.empty(_MOST_SIEVES + 1, np.uint32),
+        np.empty(_MOST_SIEVES + 1, np.int32),
+        np.zeros(_MOST_SIEVES + 3, np.uint64),
+        np.empty(SIFTED, np.uint8),
+    )
+    walkers = _Walkers(*(np.empty(SIFTED, kind) for kind in (np.uint32, np.uint64, np.uint32)))
+    by_column = np.empty((width * is_sifted, length), np.uint8)
+    return _Walk(rows, rows.dense.ravel(), by_column, top, walkers, leaves)
 
 
 def compile_paths(layout: FeatureLayout, starts: Array, splits: Array, categories: Array) -> Paths:
@@ -88,34 +115,27 @@ def compile_paths(layout: FeatureLayout, starts: Array, splits: Array, categorie
         features,
         starts,
         np.zeros(n_nodes, np.uint64),
-        np.zeros(n_nodes, np.int32),
+        np.full(n_nodes, -1, np.int32),
         np.zeros(n_nodes, _DETAIL),
         np.zeros((1 + most_sets, 4), np.uint64),
-        np.full(len(layout.column_slots), 255, np.int16),
         is_plain=False,
-        is_below_ceilings=False,
     )
     padded = np.vstack([categories, paths.sets[0]])
     is_plain = _compile(splits, padded, make_sides(), np.empty(len(splits), np.uint32), paths)
     return paths._replace(is_plain=is_plain and 0 < len(layout.column_slots) <= _PLAIN_COLUMNS)
 
 
-def find_leaves(
-    paths: Paths, rows: BinnedRows, row_indices: RowIndices, leaves: LeafIndices, tree: int = 0
-) -> None:
-    """Set `leaves[row]` for each listed row, in one tree."""
-    _find_leaves(paths, tree, _Walk(rows, rows.dense.ravel(), row_indices, _make_walkers(), leaves))
+def find_leaves(paths: Paths, rows: BinnedRows, leaves: LeafIndices, tree: int = 0) -> None:
+    """Set every row's leaf in one tree."""
+    chunk_rows = max(_CHUNK_BYTES // (rows.dense.shape[1] + 1), 4 * SIFTED)
+    _find_leaves(paths, tree, _make_walk(rows, leaves, 1, chunk_rows), True)
 
 
 def add_scores(
     paths: Paths, trees: range, values: LeafValues, rows: BinnedRows, scores: Array
 ) -> None:
     """Add some trees' leaf `values` to all rows' scores, from each leaf's first class on."""
-    # The look at every cell repays only several trees.
-    if paths.is_plain and len(trees) > 1 and _is_below(rows.dense, paths.ceilings):
-        paths = paths._replace(is_below_ceilings=True)
-    row_indices, leaves = np.arange(len(scores), dtype=np.uint32), np.empty(len(scores), np.int32)
-    walk = _Walk(rows, rows.dense.ravel(), row_indices, _make_walkers(), leaves)
+    walk = _make_walk(rows, np.empty(len(scores), np.int32), len(trees), len(scores))
     _add_scores(paths, trees.start, trees.stop, values, walk, scores)
 
 
@@ -124,7 +144,6 @@ def _word(left: Any, column: Any, low: Any, width: Any) -> Any:
     """The `width` bytes from `low` on, counted round from 255 to 0, go to the node after `left`.
 
     From the top, the bits are 32 of `left`, 8 of `-low`, 8 of `width` and 16 of `column`.
-    `-low` lies just under `left`, so that adding a byte to it can carry into the child.
     """
     return np.uint64(left << 32 | (-low & 255) << 24 | width << 16 | column & (_PLAIN_COLUMNS - 1))
 
@@ -143,9 +162,12 @@ def in_range(word: Any, byte: Any) -> Any:
 
 
 @inline
-def _child_by_threshold(word: Any, byte: Any) -> Any:
-    """A byte from `low` on carries into `left`. This ignores where the range ends."""
-    return left_child(word + (np.uint64(byte) << np.uint64(24)))
+def _count_splits(words: Array, details: Array, last_node: int) -> None:
+    """Set `n_splits` in one tree, whose children come after their parents."""
+    for node in range(last_node, -1, -1):
+        left = np.int64(left_child(words[node]))
+        if left != node:
+            details[node].n_splits = 1 + details[left].n_splits + details[left + 1].n_splits
 
 
 @kernel
@@ -157,6 +179,7 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
     n_sets, n_categorical, is_plain = 1, 0, True
     for tree in range(len(out.starts) - 1):
         first, root = out.starts[tree], 2 * out.starts[tree] + tree
+        out.leaves[root] = 0 if out.starts[tree + 1] == first else -1
         for index in range(out.starts[tree + 1] - first):
             split, left = splits[first + index], 2 * index + 1
             node, feature = root + (places[index] if index else 0), out.features[split.feature]
@@ -179,10 +202,6 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
             low = feature.first_byte + split.threshold + 1
             out.words[node] = _word(left, feature.column, low, width)
             is_plain &= detail.column >= 0 and detail.set == 0
-            if is_plain:
-                last = low + width - 1
-                ceiling = last if last <= 255 else -1
-                out.ceilings[feature.column] = min(out.ceilings[feature.column], ceiling)
             for place in range(left, left + 2):
                 child = split.children[place - left]
                 if child >= 0:
@@ -192,31 +211,29 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
                         _word(place, 0, 0, 0),
                         ~child,
                     )
+        _count_splits(out.words[root:], out.details[root:], 2 * (out.starts[tree + 1] - first))
     return is_plain
 
 
-@kernel
-def _is_below(dense: Array, ceilings: Array) -> bool:
-    """Whether no byte of `dense` (rows, columns) is above its column's ceiling."""
-    for row in range(len(dense)):
-        is_above = False
-        for column in range(np.uint64(len(ceilings))):
-            is_above |= dense[row, column] > ceilings[column]
-        if is_above:
-            return False
-    return True
-
-
 @inline
-def _step_twice_by_thresholds(words: Array, cells: Array, walkers: _Walkers, count: Any) -> None:
-    """Two steps of `count` walkers, where every split is a mere threshold."""
-    first_cells, nodes = walkers.first_cells, walkers.nodes
-    for i in range(count):
-        node, first_cell = np.uint64(nodes[i]), first_cells[i]
-        for _ in range(2):
-            word = words[node]
-            node = _child_by_threshold(word, cells[first_cell + np.uint16(word)])
-        nodes[i] = node
+def _list_top(words: Array, details: Array, most: int, top: _Top) -> tuple[int, bool]:
+    """Make sieves of some plain splits. Returns their count, and whether no others remain."""
+    top.exits[0] = count = 0
+    n_waiting = heap.push(top.waiting, np.uint64(0), details[0].n_splits, 0)
+    while n_waiting and count < most:
+        label = heap.first(top.waiting)
+        n_waiting = heap.pop(top.waiting, n_waiting)
+        word, detail = words[top.exits[label]], details[top.exits[label]]
+        if detail.column < 0 or detail.set:
+            continue
+        sieve, left = top.sieves[count], np.int64(left_child(word))
+        sieve[0], sieve[1] = label, detail.column
+        sieve[2], sieve[3] = np.uint8(word >> np.uint64(24)), np.uint8(word >> np.uint64(16))
+        count += 1
+        top.exits[label], top.exits[count] = left, left + 1
+        n_waiting = heap.push(top.waiting, n_waiting, details[left].n_splits, label)
+        n_waiting = heap.push(top.waiting, n_waiting, details[left + 1].n_splits, count)
+    return count, count == details[0].n_splits
 
 
 @inline
@@ -246,51 +263,53 @@ def _step(
 
 
 @inline
-def _drop_arrived(words: Array, walkers: _Walkers, count: Any, reached: Array) -> Any:
-    """Note the node that each row has reached, and count the rows that walk on."""
+def _drop_arrived(walkers: _Walkers, count: Any, numbers: Array, leaves: Array) -> Any:
+    """Note the leaves that rows have reached, and count the rows that walk on."""
     rows, first_cells, nodes = walkers
     kept = np.uint64(0)
     for i in range(count):
         row, node = rows[i], nodes[i]
-        reached[row] = node
+        leaves[row] = number = numbers[node]
         rows[kept], first_cells[kept], nodes[kept] = row, first_cells[i], node
-        kept += np.uint64(left_child(words[node]) != node)
+        kept += np.uint64(number < 0)
     return kept
 
 
 @kernel
-def _find_leaves(
-    paths: Paths,
-    tree: int,
-    walk: _Walk,
-) -> None:
-    """Set `walk.leaves` for the listed rows, in one tree."""
-    rows, cells, row_indices, walkers, leaves = walk
+def _find_leaves(paths: Paths, tree: int, walk: _Walk, transposes: bool) -> None:
+    """Set `walk.leaves` for one tree. Unless it `transposes`, an earlier call has done so."""
+    rows, cells, by_column, top, walkers, leaves = walk
     root = 2 * paths.starts[tree] + tree
     words, numbers = paths.words[root:], paths.leaves[root:]
-    # Few rows arrive before the depth of a balanced tree, so looking for them sooner is a waste.
-    balanced_depth = 0
-    while (paths.starts[tree + 1] - paths.starts[tree]) >> balanced_depth:
-        balanced_depth += 1
-    for first in range(0, len(row_indices), _WALKERS):
-        group = row_indices[first : first + _WALKERS]
-        count, stride = np.uint64(len(group)), balanced_depth
+    most = _MOST_SIEVES if len(by_column) else 0
+    n_sieves, is_whole = _list_top(words, paths.details[root:], most, top)
+    for label in range(n_sieves + 1):
+        top.numbers[label] = numbers[top.exits[label]]
+    chunk_rows = by_column.shape[1] // SIFTED * SIFTED
+    for first in range(0, len(leaves), SIFTED):
+        group, place = leaves[first : first + SIFTED], first % chunk_rows
+        if transposes and place == 0 and len(by_column):
+            transpose(rows.dense[first:], 0, min(chunk_rows, len(leaves) - first), by_column)
+        sift(by_column, place, top.sieves[:n_sieves], top.labels)
+        count = np.uint64(0)
+        if is_whole:
+            for i in range(len(group)):
+                group[i] = top.numbers[top.labels[i]]
+            continue
+        for i in range(len(group)):
+            label = top.labels[i]
+            group[i] = top.numbers[label]
+            walkers.rows[count], walkers.nodes[count] = first + i, top.exits[label]
+            count += np.uint64(top.numbers[label] < 0)
         for i in range(count):
-            walkers.rows[i], walkers.nodes[i] = group[i], 0
-            walkers.first_cells[i] = group[i] * rows.dense.shape[1]
+            walkers.first_cells[i] = walkers.rows[i] * rows.dense.shape[1]
         while count:
-            if paths.is_below_ceilings:
-                for _ in range(0, stride, 2):
-                    _step_twice_by_thresholds(words, cells, walkers, count)
-            elif paths.is_plain:
-                for _ in range(stride):
+            for _ in range(_STRIDE):
+                if paths.is_plain:
                     _step_plainly(words, cells, walkers, count)
-            else:
-                for _ in range(stride):
+                else:
                     _step(paths, root, rows, cells, walkers, count)
-            count, stride = _drop_arrived(words, walkers, count, leaves), min(stride, _STRIDE)
-        for row in group:
-            leaves[row] = numbers[np.uint32(leaves[row])]
+            count = _drop_arrived(walkers, count, numbers, leaves)
 
 
 @inline
@@ -316,7 +335,7 @@ def _add_scores(
     """Add some trees' values to `scores` (rows, classes)."""
     (values, classes, starts), leaves = leaf_values, walk.leaves
     for tree in range(first_tree, end_tree):
-        _find_leaves(paths, tree, walk)
+        _find_leaves(paths, tree, walk, tree == first_tree)
         first_leaf = paths.starts[tree] + tree
         if len(starts):
             for row in range(np.uint64(len(leaves))):

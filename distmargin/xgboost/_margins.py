@@ -207,6 +207,7 @@ def _differentiate(
         leads = blocks.load(terms, LEADS, block) - rows.scores[i, rows.labels[i]]
         # Two finite scores can differ by infinity in float32, and so can a sum of leads.
         blocks.store(terms, LEADS, block, simd.minimum(simd.maximum(leads, -1e30), 1e30))
+    relative.code(loss, terms, LEADS)
     return float(relative.differentiate(loss, terms, rows.labels[i], rows.scores.shape[1])[0])
 
 

@@ -109,5 +109,7 @@ def test_threads_share_their_room_when_one_histogram_is_huge():
         np.zeros((n_rows, 0), np.uint8), np.zeros(n_rows + 1, int), np.zeros(0, np.uint32)
     )
     with Threads(n_threads) as threads:  # the pages are reserved, and never touched
-        reserved = peak_of(lambda: Grower(layout, rows, lanes, Collective.alone(), threads))
+        reserved = peak_of(
+            lambda: Grower(layout, rows, lanes, np.int64, Collective.alone(), threads)
+        )
     assert reserved < n_threads * 2**29 + 2.1 * len(layout.slots) * lanes * 8

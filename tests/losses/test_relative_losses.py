@@ -17,6 +17,7 @@ FORMULAS = {
 
 @kernel
 def evaluate(loss, terms, label, n_classes):
+    relative.code(loss, terms, relative.LEADS)
     return relative.differentiate(loss, terms, label, n_classes)[0]
 
 

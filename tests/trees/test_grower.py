@@ -13,6 +13,7 @@ from scipy import sparse
 from distmargin.compute import simd
 from distmargin.data.part import Part, RankData
 from distmargin.engines.local import LocalEngine
+from distmargin.trees.binning.selection import Selector
 from distmargin.trees.forest import find_leaves
 from distmargin.trees.growing import grower, shared, subtrees
 from distmargin.trees.growing.grower import Grower, TreeParams
@@ -24,17 +25,20 @@ pytestmark = pytest.mark.kernels
 def grow(X, statistics, limits, threshold=math.inf, ranks=1, threads=1, categorical=None):
     """Our tree's shape, each row's leaf, the layout and the exchanges that growing took."""
     pieces = np.array_split(np.arange(X.shape[0]), ranks)
+    is_narrow = statistics.dtype != np.int64 and np.abs(statistics["lanes"]).sum() < 2**31
+    sum_type = np.int32 if is_narrow else np.int64
 
     def program(data, collective, pool):
         own = pieces[collective.rank]
         binned = binned_rows(data, collective, pool, categorical_features=categorical).training
         leaves, routed = np.full((2, len(own)), -1, np.int32)
-        members = np.arange(len(own), dtype=np.uint32)
-        builder = Grower(binned.layout, binned.binned, 4, collective, pool)
+        builder = Grower(binned.layout, binned.binned, 4, sum_type, collective, pool)
+        selector = Selector(binned.layout, binned.binned, pool)
+        builder.use(*selector.select(np.arange(len(own), dtype=np.uint32)))
         before = collective.exchanges
-        shape = builder.grow(statistics[own], 1.0, members, limits, np.uint64(0), threshold, leaves)
+        shape = builder.grow(statistics[own], 1.0, limits, np.uint64(0), threshold, leaves)
         exchanges = collective.exchanges - before
-        find_leaves(shape, binned.layout, binned.binned, members, routed, pool)
+        find_leaves(shape, binned.layout, binned.binned, routed, pool)
         assert np.array_equal(routed, leaves)
         leaves = np.concatenate([each for (each,) in collective.allgather(leaves)])
         yield shape, leaves, binned.layout, exchanges

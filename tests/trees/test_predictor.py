@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data.table import DenseTable
-from distmargin.trees import predictor
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.binning.tables import bin_and_bundle
 from distmargin.trees.forest import Forest, Tree, TreeStructure, find_leaves
@@ -73,13 +72,13 @@ def random_rows(rng, n_rows, missing_share, groups):
 
 @LAYOUTS
 @settings(max_examples=8)
-@given(seed=st.integers(0, 10**6), n_splits=st.integers(0, 60))
+@given(seed=st.integers(0, 10**6), n_splits=st.integers(0, 400))
 def test_rows_reach_the_leaves_of_a_plain_walk(groups, features, seed, n_splits):
-    rng, n_rows = np.random.default_rng(seed), 400
+    rng, n_rows = np.random.default_rng(seed), seed % 1400
     X, rows, layout = random_rows(rng, n_rows, 0.2, groups)
     shape, leaves = random_tree(rng, n_splits, features), np.full(n_rows, -1, np.int32)
-    find_leaves(shape, layout, rows, np.arange(1, n_rows, dtype=np.uint32), leaves, Threads())
-    assert leaves.tolist() == [-1, *(plain_walk(shape, row) for row in X[1:])]
+    find_leaves(shape, layout, rows, leaves, Threads())
+    assert leaves.tolist() == [plain_walk(shape, row) for row in X]
 
 
 @LAYOUTS
@@ -87,9 +86,9 @@ def test_rows_reach_the_leaves_of_a_plain_walk(groups, features, seed, n_splits)
 @pytest.mark.parametrize("n_classes", [3, 4, 7, 8, 13])
 def test_scores_are_the_sums_of_a_plain_walk(groups, features, missing_share, n_classes):
     rng = np.random.default_rng(n_classes)
-    X, rows, layout = random_rows(rng, 300, missing_share, groups)
+    X, rows, layout = random_rows(rng, 600, missing_share, groups)
     trees, expected = [], np.zeros((len(X), n_classes))
-    for n_splits in (40, 0, 1, 6):
+    for n_splits in (40, 0, 1, 6, 400):
         shape = random_tree(rng, n_splits, features)
         values = rng.normal(size=(n_splits + 1, n_classes)).astype(np.float32)
         trees.append(Tree(shape, values, np.zeros(n_splits + 1, np.int16)))
@@ -97,16 +96,3 @@ def test_scores_are_the_sums_of_a_plain_walk(groups, features, missing_share, n_
     scores = np.zeros_like(expected)
     Forest.of(trees, BINS, n_classes).add_scores(layout, rows, scores, Threads())
     np.testing.assert_array_equal(scores, expected)
-
-
-@pytest.mark.parametrize(("missing_share", "is_short"), [(0, True), (0.2, False)])
-def test_only_rows_without_missing_cells_take_the_short_steps(monkeypatch, missing_share, is_short):
-    rng, taken = np.random.default_rng(0), []
-    _, rows, layout = random_rows(rng, 300, missing_share, ([[0], [1], [2], [3]], []))
-    shape = random_tree(rng, 40, [0, 1, 2, 3])
-    tree = Tree(shape, np.ones((41, 3), np.float32), np.zeros(41, np.int16))
-    monkeypatch.setattr(
-        predictor, "_add_scores", lambda paths, *_: taken.append(paths.is_below_ceilings)
-    )
-    Forest.of([tree, tree], BINS, 3).add_scores(layout, rows, np.zeros((300, 3)), Threads())
-    assert set(taken) == {is_short}

@@ -10,7 +10,6 @@
 3. Predict the class c with the largest f_c.
 
 Beyond seven classes, the tree of step (b) grows on a sketch of g: three sums with random signs.
-Step (a) is taken in the same pass over the rows as step (d) of the round before.
 
 Numbers and labels take the same steps under their own loss, and their leaves are not centred.
 """
@@ -30,8 +29,8 @@ from distmargin.boosting.algorithms.steps import (
     sparse_tree,
 )
 from distmargin.boosting.learners.learner import TreeLearner
-from distmargin.boosting.learners.sampling import LossSampler
-from distmargin.boosting.objectives.derivatives import GRADIENT_BITS
+from distmargin.boosting.learners.rounding import GRADIENT_BITS, Rounding
+from distmargin.boosting.learners.sampling import Sample, cutoff_for, draw_by_loss
 from distmargin.boosting.objectives.objective import Objective
 from distmargin.boosting.rows import RowSet
 from distmargin.boosting.settings import Pilot, RoundParams
@@ -50,7 +49,7 @@ _DENSE_CLASSES = 32
 
 class MarginBoost(Booster):
     has_vector_leaves = is_tuned = True
-    bytes_per_class = 8  # a score and a gradient
+    bytes_per_class = 4
     smallest_weight = 2.0**-GRADIENT_BITS
 
     def __init__(self, rows: RowSet, objective: Objective, params: RoundParams) -> None:
@@ -63,10 +62,11 @@ class MarginBoost(Booster):
         self._has_sparse_leaves = self.m > _DENSE_CLASSES and objective.is_centred
         self._seed, self._n_trees = params.random_state, 0
         self._params, self._has_split = params, False
-        self.learner = TreeLearner(rows, params, lanes, tie=2 * self.smallest_weight)
-        share = params.subsample if self.learner.draws_rows else None
-        self.derivatives = objective.derivatives(rows, self.learner.leaves, lanes, share)  # 1
-        self._sampler = LossSampler(rows.local, self.learner.order, rows.threads) if share else None
+        self._rounding = Rounding(rows, params.n_observations)
+        tie = 2 * self.smallest_weight
+        self.learner = learner = TreeLearner(rows, params, lanes, self._rounding.sum_type, tie)
+        self.derivatives = objective.derivatives(rows, learner.leaves, lanes, learner.draws_rows)
+        self._statistics = blocks.empty(len(rows.local), np.int32, lanes)  # of the drawn rows
 
     def fit_round(self) -> list[Tree]:
         trees = []
@@ -75,7 +75,7 @@ class MarginBoost(Booster):
             trees.append(constant_tree(first, self.learner.rows, self._has_sparse_leaves))
             self.learner.route(trees[0].structure)
             self.add(trees[0])
-        structure = self._draw_and_grow()  # 2(b)
+        structure = self._draw_and_grow()  # 2(a) and 2(b)
         structure = structure._replace(gains=structure.gains * self.derivatives.dispersion)
         sums = self.derivatives.sum_by_leaf(len(structure.splits) + 1)
         steps = newton_steps(sums, self._objective, self.rate, self.learner.l2)  # 2(c)
@@ -87,7 +87,7 @@ class MarginBoost(Booster):
             tree = sparse_tree(structure, steps, sums, self.learner.l2)
         else:
             tree = dense_tree(structure, steps)
-        self.add(tree)  # 2(d) and 2(a)
+        self.add(tree)  # 2(d)
         return [*trees, tree]
 
     def add(self, tree: Tree) -> None:
@@ -100,13 +100,14 @@ class MarginBoost(Booster):
         self._advance(np.empty((0, self.m), np.float32))
 
     def replay(self, trees: Iterable[Tree]) -> None:
-        self.reweigh()  # first, as in the fit: the fixed-point scale depends on every earlier one
+        self.reweigh()  # first, as in the fit: the penalty and the dispersion remember it
         for tree in trees:
             self.learner.route(tree.structure)
             self.add(tree)
 
     def _advance(self, steps: Array) -> None:
-        self.loss = self.derivatives.advance(steps, self._projections())
+        self._losses = self.derivatives.advance(steps, self._projections())
+        self.loss = self._losses.mean
         if self._n_trees <= 1 and not self._has_split:
             self._first_loss = self.loss
         first, least = self._params.l2_regularization, self._params.least_l2
@@ -124,12 +125,18 @@ class MarginBoost(Booster):
         return np.asarray((2.0 * bits - 1).reshape(k + 1, self.m) / np.sqrt(k))
 
     def _draw_and_grow(self) -> TreeStructure:
-        own, learner = self.derivatives, self.learner
-        if self._sampler is None:
-            return learner.grow(own.statistics, own.unit)
-        learner.use_rows(*self._sampler.draw(own.losses, own.cutoff, learner.subsample_salt))
-        with self._sampler.scaling(own.statistics):
-            return learner.grow(own.statistics, own.unit)
+        losses, learner, rows, cutoff = self._losses, self.learner, self.learner.rows, 0.0
+        if learner.draws_rows:
+            cutoff, salt = cutoff_for(losses.masses, self._params.subsample), learner.subsample_salt
+            sample = draw_by_loss(rows.local, losses.sizes, cutoff, salt, rows.threads)
+            learner.use_rows(sample.rows)
+        else:
+            sample = Sample(learner.drawn, np.ones(len(rows.local), np.uint16))
+        # A drawn row counts up to the cutoff, or as itself.
+        scale = self._rounding.scale(max(losses.largest, cutoff), losses.mean_size + cutoff)
+        statistics = self._statistics[: len(sample.rows)]
+        self.derivatives.round_statistics(sample, scale, statistics)
+        return learner.grow(statistics, scale.unit)
 
     @staticmethod
     def lanes_for(n_classes: int) -> int:

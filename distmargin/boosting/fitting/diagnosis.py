@@ -55,6 +55,6 @@ def _training_error(
     drawn = draw(data.hashes, seed_for("diagnosis"), _SAMPLED_ROWS / rows.n_rows)
     if not rows.collective.count(int(drawn.sum())):
         return 0.0
-    sample = Evaluation(rows.like(data.reweighted(data.weights * drawn)), bins, objective)
+    sample = Evaluation(rows.like(data.where(drawn)), bins, objective)
     sample.add([tree for trees in rounds for tree in trees])
     return sample.measure(differentiate=False).error

@@ -2,7 +2,6 @@
 
 from distmargin.boosting.dataset import Dataset, RawRows
 
-_COPIES_OF_BINS = 2  # by row and by column; only large trees add one for the subtrees' owners
 _HISTOGRAMS = 5  # the fewest with which one thread grows a tree
 
 
@@ -15,8 +14,8 @@ def training_bytes(dataset: Dataset, raw: RawRows) -> float:
     if algorithm.grows_a_tree_per_class and params.max_leaf_nodes != "auto":  # so no pilot
         lanes = 2
     return (
-        n_rows * (44 + algorithm.bytes_per_class * n_classes)
-        + _COPIES_OF_BINS * sum(each.nbytes for each in training.binned)
+        n_rows * (36 + algorithm.bytes_per_class * n_classes)
+        + sum(each.nbytes for each in training.binned)
         + _HISTOGRAMS * len(training.layout.slots) * 8 * lanes
         + n_validated * 8 * n_classes
         + 72 * len(dataset.bins.categorical)

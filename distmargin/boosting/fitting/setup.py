@@ -171,7 +171,7 @@ def _with_validation(plan: Plan, dataset: Dataset, raw: RawRows) -> tuple[Plan, 
     elif plan.is_validated:
         plan = replace(plan, is_validated=False, is_calibrated=False, split=None)
     # Rows whose class weighs nothing must not set the scale of the others.
-    return plan, replace(dataset, training=dataset.training.reweighted(dataset.training.weights))
+    return plan, replace(dataset, training=dataset.training.where(dataset.training.weights > 0))
 
 
 def _monitor(plan: Plan, dataset: Dataset, raw: RawRows, scale: float) -> Monitor:

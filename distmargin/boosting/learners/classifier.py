@@ -41,8 +41,9 @@ class ClassifierLearner(TreeLearner):
         """Fit an m-class tree to the weighted rows."""
         self.draw_rows()
         unit = weights.quantize(classes=self.rows.local.labels)
-        structure = self.grow(weights.integers, unit)
-        sums = self.leaf_sums(structure, weights.integers)[:, : self.rows.n_classes]
+        statistics = self.of_drawn(weights.integers)
+        structure = self.grow(statistics, unit)
+        sums = self.leaf_sums(structure, statistics)[:, : self.rows.n_classes]
         is_heaviest = sums >= sums.max(axis=1, keepdims=True) * (1 - TIE)
         return Classifier(structure, is_heaviest.argmax(axis=1).astype(np.int16), sums)
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distmargin._types import Array
 from distmargin.boosting.learners.feature_draw import FeatureDraw
@@ -12,7 +13,7 @@ from distmargin.boosting.settings import RoundParams
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.trees.arrays import LeafIndices, RowIndices, Statistics
 from distmargin.trees.binning.layout import UNUSED
-from distmargin.trees.binning.selection import FeatureSelector
+from distmargin.trees.binning.selection import Selector
 from distmargin.trees.forest import TreeStructure, find_leaves
 from distmargin.trees.growing.grower import GainGuess, Grower, TreeParams
 from distmargin.trees.growing.histograms import sum_by_leaf
@@ -26,6 +27,7 @@ class TreeLearner:
         rows: RowSet,
         params: RoundParams,
         lanes: int,
+        sum_type: DTypeLike = np.int64,
         tie: float = TreeParams.tie,
     ) -> None:
         self.rows, self.lanes, self._params = rows, lanes, params
@@ -45,9 +47,12 @@ class TreeLearner:
             directions,
             params.category_penalty,
         )
-        self.order = np.arange(len(local), dtype=np.uint32)  # a sampler may rearrange it
-        self._grower = Grower(local.layout, local.binned, lanes, rows.collective, rows.threads)
-        self._selector = FeatureSelector(local.layout, local.binned, rows.threads)
+        self._grower = Grower(
+            local.layout, local.binned, lanes, sum_type, rows.collective, rows.threads
+        )
+        self._selector = Selector(local.layout, local.binned, rows.threads)
+        self.drawn: RowIndices = np.arange(0 if self.draws_rows else len(local), dtype=np.uint32)
+        self._is_selected = False
         self._feature_draw = None
         is_usable = local.layout.features["column"] != UNUSED
         if params.features_per_tree < 1 and is_usable.any():
@@ -67,9 +72,8 @@ class TreeLearner:
         self.tree_params = replace(self.tree_params, l2=self.l2)
 
     def begin_round(self, number: int) -> None:
-        """Seed the round's draws. Until rows are drawn, trees grow on all of them."""
+        """Seed the round's draws."""
         self.round = number
-        self.use_rows(self.order, self.order[:0])
 
     @property
     def subsample_salt(self) -> np.uint64:
@@ -81,14 +85,18 @@ class TreeLearner:
             local = self.rows.local
             drawn = draw(local.hashes, self.subsample_salt, self._params.subsample)
             drawn |= local.always_drawn
-            self.use_rows(self.order[drawn], self.order[~drawn])
+            self.use_rows(np.flatnonzero(drawn).astype(np.uint32))
 
-    def use_rows(self, drawn: RowIndices, others: RowIndices) -> None:
-        """Grow this round's trees on the `drawn` rows."""
-        self._drawn, self._others = drawn, others
+    def use_rows(self, drawn: RowIndices) -> None:
+        """Grow this round's trees on the `drawn` rows, which rise."""
+        self.drawn, self._is_selected = drawn, False
+
+    def of_drawn(self, values: Array) -> Array:
+        """The drawn rows' part of all rows' values."""
+        return values.take(self.drawn, axis=0) if self.draws_rows else values
 
     def grow(self, statistics: Statistics, unit: float, series: int = 0) -> TreeStructure:
-        """Grow a tree on the subsample, and set all rows' `leaves`.
+        """Grow a tree on the drawn rows' `statistics`, and set all rows' `leaves`.
 
         `unit` is the real size of the statistics' integer step. Trees of one `series`, such as one
         class's, are expected to resemble each other.
@@ -96,33 +104,35 @@ class TreeLearner:
         guess = self._guesses.setdefault(series, GainGuess())
         key = seed_for(self._params.random_state, "features", self.round, series)
         if self._feature_draw is not None:
-            chosen = self._feature_draw.is_chosen
-            self._grower.narrow_to(*self._selector.select(chosen, self._drawn))
-        structure = self._grower.grow(
-            statistics, unit, self._drawn, self.tree_params, key, guess.value, self.leaves
-        )
+            self._grower.use(*self._selector.select(self.drawn, self._feature_draw.is_chosen))
+        elif not self._is_selected:
+            self._grower.use(*self._selector.select(self.drawn))
+        self._is_selected = True
+        # Sifting all rows is quicker than sorting out those that the grower has placed.
+        leaves = None if self.draws_rows else self.leaves
+        structure = self._grower.grow(statistics, unit, self.tree_params, key, guess.value, leaves)
         guess.update(structure, self.tree_params)
-        if len(self._others):
-            self._route(structure, self._others)
+        if leaves is None:
+            self._route(structure)
         if self._feature_draw is not None:
             self._feature_draw.observe(structure)
         return structure._replace(weights=self._leaf_weights.measure(structure, self.leaves))
 
     def route(self, structure: TreeStructure) -> None:
         """Set all rows' `leaves` in a tree that is already grown."""
-        self._route(structure, self.order)
+        self._route(structure)
         if self._feature_draw is not None:
             self._feature_draw.observe(structure)
 
     def leaf_sums(self, structure: TreeStructure, statistics: Statistics) -> Array:
-        """The subsample's statistics, summed over each leaf of the latest tree: (leaves, lanes)."""
+        """The drawn rows' statistics, summed over the latest tree's leaves: (leaves, lanes)."""
         n_leaves, threads = len(structure.splits) + 1, self.rows.threads
-        local = sum_by_leaf(statistics, self._drawn, self.leaves, n_leaves, self.lanes, threads)
+        local = sum_by_leaf(statistics, self.of_drawn(self.leaves), n_leaves, self.lanes, threads)
         return self.rows.collective.allreduce(local)
 
-    def _route(self, structure: TreeStructure, row_indices: RowIndices) -> None:
+    def _route(self, structure: TreeStructure) -> None:
         local, threads = self.rows.local, self.rows.threads
-        find_leaves(structure, local.layout, local.binned, row_indices, self.leaves, threads)
+        find_leaves(structure, local.layout, local.binned, self.leaves, threads)
 
 
 def _scaled(weight: float, unit: float) -> float:

@@ -41,13 +41,14 @@ class RegressorLearner(TreeLearner):
         terms = np.column_stack([response * factor, factor])
         denominator = math.lcm(*(each.denominator for each in terms.ravel().tolist()))
         unit = weights.quantize(headroom=denominator) / denominator
-        is_own, integers = self.rows.local.has(j), weights.integers
-        terms, out = (terms * denominator).astype(np.int64), self._statistics["lanes"]
+        is_own, integers = map(self.of_drawn, (self.rows.local.has(j), weights.integers))
+        statistics = self._statistics[: len(is_own)]
+        terms, out = (terms * denominator).astype(np.int64), statistics["lanes"]
         self.rows.threads.over_rows(
             lambda a, b: _multiply(integers[a:b], is_own[a:b], terms, out[a:b]), len(is_own)
         )
-        structure = self.grow(self._statistics, unit, series=j)
-        sums = self.leaf_sums(structure, self._statistics)
+        structure = self.grow(statistics, unit, series=j)
+        sums = self.leaf_sums(structure, statistics)
         responses, totals = sums.T * unit
         return Regressor(structure, j, sums, responses / np.maximum(totals + self.l2, unit))
 

@@ -4,69 +4,49 @@ After a few rounds most rows are well classified and hardly move a split. A row 
 a cutoff is drawn with chance 1/k, and then counts k times. Rows near or above it always are.
 """
 
-import contextlib
-from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
 from distmargin._types import Array
 from distmargin.boosting.rows import LabelledRows
-from distmargin.compute import blocks, simd
 from distmargin.compute.hashing import is_drawn
 from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.compute.threads import Threads
-from distmargin.trees.arrays import RowIndices, VectorStatistics
+from distmargin.trees.arrays import RowIndices
 
 _MAX_FACTOR = 1024  # so that every row keeps a chance
 _WEIGHT_BITS = 30  # of a weight of 1
 # Losses are counted in buckets: a float32's exponent, and the first three bits of its fraction.
 _DROPPED_BITS, _BUCKETS = 20, 2**11
+_BLOCK = 512  # rows, whose draws vectorise apart from their listing
 
 
-class LossSampler:
-    """It rearranges `order`, which lists every row once, so that the drawn ones come first."""
+class Sample(NamedTuple):
+    rows: RowIndices  # rising
+    factors: Array  # uint16 (drawn rows,): how often each counts
 
-    def __init__(self, data: LabelledRows, order: RowIndices, threads: Threads) -> None:
-        self._data, self._order, self._threads = data, order, threads
-        self._factors = np.empty(len(order), np.uint16)  # 0 for a row that is not drawn
+    def part(self, start: int, stop: int) -> "Sample":
+        return Sample(self.rows[start:stop], self.factors[start:stop])
 
-    def draw(self, losses: Array, cutoff: float, salt: np.uint64) -> tuple[RowIndices, RowIndices]:
-        """The drawn rows and the others, each in rising order."""
-        data, factors = self._data, self._factors
 
-        def draw_rows(a: int, b: int) -> tuple[int, int, int]:
-            rows = losses[a:b], data.hashes[a:b], data.always_drawn[a:b]
-            return a, b, _draw(*rows, cutoff, salt, factors[a:b])
+def draw_by_loss(
+    data: LabelledRows, losses: Array, cutoff: float, salt: np.uint64, threads: Threads
+) -> Sample:
+    """Each loss, float32, must bound its row's statistic."""
 
-        shares = self._threads.over_rows(draw_rows, len(losses), cost=2)
-        n_drawn = sum(count for *_, count in shares)
+    def draw_rows(a: int, b: int) -> Sample:
+        room = Sample(np.empty(b - a + 1, np.uint32), np.empty(b - a + 1, np.uint16))
+        rows, factors = (
+            (losses[a:b], data.hashes[a:b], data.always_drawn[a:b]),
+            np.empty(_BLOCK, "u2"),
+        )
+        return room.part(0, _draw(*rows, a, cutoff, salt, factors, room))
 
-        def list_rows(share: int) -> None:
-            (a, b, _), before = shares[share], sum(count for *_, count in shares[:share])
-            _list(factors, a, b, before, n_drawn + a - before, self._order)
-
-        self._threads.run(list_rows, len(shares))
-        return self._order[:n_drawn], self._order[n_drawn:]
-
-    @contextlib.contextmanager
-    def scaling(self, statistics: VectorStatistics) -> Iterator[None]:
-        """Meanwhile each drawn row counts by its factor. A copy would take far more memory.
-
-        Each loss must bound its row's gradient, and one of `cutoff` must fit the statistics' scale.
-        """
-
-        def multiply(a: int, b: int) -> tuple[slice, Array]:
-            scaled = np.flatnonzero(self._factors[a:b] > 1)
-            _scale(statistics[a:b], self._factors[a:b], scaled, 1)
-            return slice(a, b), scaled
-
-        def divide(share: int) -> None:
-            rows, scaled = shares[share]
-            _scale(statistics[rows], self._factors[rows], scaled, -1)
-
-        shares = self._threads.over_rows(multiply, len(statistics))
-        yield
-        self._threads.run(divide, len(shares))
+    shares = threads.over_rows(draw_rows, len(losses), cost=2)
+    return (
+        shares[0] if len(shares) == 1 else Sample(*map(np.concatenate, zip(*shares, strict=True)))
+    )
 
 
 def count_losses(losses: Array, weights: Array) -> Array:
@@ -115,40 +95,24 @@ def _draw(
     losses: Array,
     hashes: Array,
     always_drawn: Array,
+    first_row: int,
     cutoff: float,
     salt: np.uint64,
     factors: Array,
+    out: Sample,
 ) -> int:
-    """Set how often each row counts, and return how many are drawn. Arrays are (rows,)."""
-    count = 0
-    for i in range(len(losses)):
-        factor = _factor(cutoff, losses[i])
-        factor = 1.0 if always_drawn[i] else factor
-        is_taken = is_drawn(hashes[i], salt, 1 / factor)
-        factors[i] = np.int32(factor) * is_taken
-        count += is_taken
-    return count
-
-
-@kernel
-def _list(
-    factors: Array, start: int, stop: int, first_drawn: int, first_other: int, order: RowIndices
-) -> None:
-    """Write rows `start:stop` to `order` in two runs: those with a factor, and the others."""
-    drawn, other = np.uint64(first_drawn), np.uint64(first_other)
-    for row in range(np.uint64(start), np.uint64(stop)):
-        order[simd.select(factors[row] != 0, drawn, other)] = row
-        drawn, other = drawn + np.uint64(factors[row] != 0), other + np.uint64(factors[row] == 0)
-
-
-@kernel
-def _scale(statistics: VectorStatistics, factors: Array, chosen: Array, power: int) -> None:
-    """Multiply the `chosen` rows by their `factors` (rows,), or divide if `power` is negative.
-
-    Both are exact: a float64 holds any int32, and the result is rounded to the nearest.
-    """
-    for row in chosen:
-        factor = np.float64(factors[row]) if power > 0 else 1 / np.float64(factors[row])
-        for block in range(blocks.count(statistics)):
-            own = simd.convert(blocks.load(statistics, row, block), np.float64)
-            blocks.store(statistics, row, block, simd.convert(own * factor, np.int32))
+    """List the drawn rows in `out`, and count them. `factors` is room for a block of rows."""
+    count = np.uint64(0)
+    for start in range(0, len(losses), len(factors)):
+        sizes, keys, sure = (
+            losses[start : start + len(factors)],
+            hashes[start:],
+            always_drawn[start:],
+        )
+        for i in range(len(sizes)):
+            factor = 1.0 if sure[i] else _factor(cutoff, sizes[i])
+            factors[i] = np.int32(factor) * is_drawn(keys[i], salt, 1 / factor)
+        for i in range(len(sizes)):
+            out.rows[count], out.factors[count] = first_row + start + i, factors[i]
+            count += np.uint64(factors[i] != 0)
+    return int(np.int64(count))

@@ -53,9 +53,9 @@ class Classes(Objective):
         return np.asarray(np.rint((np.array(logs) - math.fsum(logs) / m) * 2**12) / 2**12)
 
     def derivatives(
-        self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
+        self, rows: RowSet, leaves: LeafIndices, lanes: int, draws: bool
     ) -> Derivatives:
-        return RowDerivatives(rows, leaves, RELATIVE_LOSSES[self.loss], lanes, share)
+        return RowDerivatives(rows, leaves, RELATIVE_LOSSES[self.loss], lanes, draws)
 
     def margins(self, sums: Scores) -> Scores:
         centre(sums)

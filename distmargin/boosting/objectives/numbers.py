@@ -78,7 +78,7 @@ class Numbers(SeparateOutputs):
     def first_scores(self, rows: RowSet) -> Array:
         """One Newton step from the centre, which is that of all rows and not only of these."""
         m, leaves = self.n_scores, np.zeros(len(rows.local), np.int32)
-        derivatives = self.derivatives(rows, leaves, 2, None)
+        derivatives = self.derivatives(rows, leaves, 2, draws=False)
         derivatives.advance(np.empty((0, m)), np.zeros((1, m)))
         ((pulls, curvatures),), unit, curvature_unit = derivatives.sum_by_leaf(1)
         steps = pulls * unit / (np.maximum(curvatures, 1) * curvature_unit)

@@ -6,6 +6,8 @@ from typing import ClassVar, NamedTuple, Protocol
 import numpy as np
 
 from distmargin._types import Array
+from distmargin.boosting.learners.rounding import Scale
+from distmargin.boosting.learners.sampling import Sample
 from distmargin.boosting.objectives.targets import Targets
 from distmargin.boosting.rows import RowSet
 from distmargin.data.schema import Coding
@@ -23,24 +25,30 @@ class LeafSums(NamedTuple):
     curvature_unit: float
 
 
+class Losses(NamedTuple):
+    """The rows' mean loss, and the sizes by which they are drawn and rounded."""
+
+    mean: float
+    sizes: Array  # float32 (rows,): each bounds its row's statistic, and may be its loss
+    masses: Array  # all ranks' `count_losses` of those, if rows are drawn
+    mean_size: float
+    largest: float  # of all ranks' statistics
+
+
 class Derivatives(Protocol):
     """The training rows' scores, and their loss's derivatives. Every rank must make every call."""
 
-    statistics: VectorStatistics  # int32: what a tree is grown on, with the curvature last
-    losses: Array  # float32 (rows,): each bounds its row's gradient
-    cutoff: float  # the loss from which a row is sure to be drawn
     dispersion: float  # a split's real gain, for each unit that it has on the statistics
 
-    @property
-    def unit(self) -> float:
-        """The real size of the statistics' integer step."""
+    def advance(self, steps: Array, projections: Array) -> Losses:
+        """Add each leaf's `steps` to its rows' scores.
 
-    def advance(self, steps: Array, projections: Array) -> float:
-        """Add each leaf's `steps` to its rows' scores, differentiate, and return the mean loss.
-
-        `steps` (leaves, scores) may have no leaves. `projections` (lanes, scores) make the
+        `steps` (leaves, scores) may have no leaves. `projections` (lanes, scores) make the next
         sketch, and have no lanes if there is none.
         """
+
+    def round_statistics(self, sample: Sample, scale: Scale, out: VectorStatistics) -> None:
+        """Fill `out` (drawn rows,), int32, with what a tree is grown on. The curvature is last."""
 
     def sum_by_leaf(self, n_leaves: int) -> LeafSums:
         """Over all rows, drawn or not."""
@@ -136,9 +144,9 @@ class Objective(ABC):
 
     @abstractmethod
     def derivatives(
-        self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
+        self, rows: RowSet, leaves: LeafIndices, lanes: int, draws: bool
     ) -> Derivatives:
-        """At the rows' offsets. `share` is that of the rows to draw, if any are."""
+        """At the rows' offsets. `draws` is whether trees grow on a sample."""
 
     @abstractmethod
     def predictions(self, sums: Scores) -> Scores:

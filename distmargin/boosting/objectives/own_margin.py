@@ -49,10 +49,10 @@ class OwnMargin(Classes):
         return (tuple(np.log((behind + least) / (ahead + least)).tolist()),)
 
     def derivatives(
-        self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
+        self, rows: RowSet, leaves: LeafIndices, lanes: int, draws: bool
     ) -> Derivatives:
         table = self._table(TABLE_LEADS).astype(np.float32)
-        return RowDerivatives(rows, leaves, Tabulated(table), lanes, share)
+        return RowDerivatives(rows, leaves, Tabulated(table), lanes, draws)
 
     def predictions(self, sums: Scores) -> Scores:
         if self.coding:

@@ -86,9 +86,9 @@ class Quantile(Numbers):
         return Terms(pulls * residuals, pulls, 1 / (abs(residuals) / usual_size + _ROUNDING))
 
     def derivatives(
-        self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
+        self, rows: RowSet, leaves: LeafIndices, lanes: int, draws: bool
     ) -> Derivatives:
-        return _QuantileDerivatives(self, rows, leaves, lanes, share)
+        return _QuantileDerivatives(self, rows, leaves, lanes, draws)
 
     def reported(self, error: float, loss: float) -> tuple[float, float]:
         return error, loss * self.unit

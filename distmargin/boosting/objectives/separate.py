@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.boosting.learners.sampling import count_losses, cutoff_for
-from distmargin.boosting.objectives.derivatives import GRADIENT_BITS
-from distmargin.boosting.objectives.objective import Derivatives, LeafSums, Objective
+from distmargin.boosting.learners.rounding import Scale, integers
+from distmargin.boosting.learners.sampling import Sample, count_losses
+from distmargin.boosting.objectives.objective import Derivatives, LeafSums, Losses, Objective
 from distmargin.boosting.rows import RowSet
-from distmargin.compute import blocks
+from distmargin.compute import blocks, simd
 from distmargin.compute.exact import (
     bucket_sums,
     fixed_point_bits,
@@ -19,10 +19,9 @@ from distmargin.compute.exact import (
     round_buckets,
 )
 from distmargin.compute.jit.kernel import kernel
-from distmargin.trees.arrays import LeafIndices, Scores, Weights
+from distmargin.trees.arrays import LeafIndices, Scores, Vectors, VectorStatistics, Weights
 
 _BLOCK_CELLS = 2**14  # at a time, so that NumPy's temporaries stay in the cache
-_WEIGHT_BITS = 7  # as in `RowDerivatives`
 _LARGEST_DERIVATIVE = 2.0**100  # so that its multiples fit a float32
 _DISPERSIONS = 2.0**-120, 2.0**120
 
@@ -45,9 +44,9 @@ class SeparateOutputs(Objective):
         """Element by element. `usual_loss` is the mean before the latest tree, or else 0."""
 
     def derivatives(
-        self, rows: RowSet, leaves: LeafIndices, lanes: int, share: float | None
+        self, rows: RowSet, leaves: LeafIndices, lanes: int, draws: bool
     ) -> Derivatives:
-        return ArrayDerivatives(self, rows, leaves, lanes, share)
+        return ArrayDerivatives(self, rows, leaves, lanes, draws)
 
 
 def blocks_of(start: int, stop: int, n_outputs: int) -> Iterator[slice]:
@@ -69,26 +68,25 @@ class ArrayDerivatives:
         rows: RowSet,
         leaves: LeafIndices,
         lanes: int,
-        share: float | None,
+        draws: bool,
     ) -> None:
         assert rows.local.targets is not None
-        self._objective, self._rows, self._leaves, self._share = objective, rows, leaves, share
+        self._objective, self._rows, self._leaves, self._draws = objective, rows, leaves, draws
         self._targets, shape = rows.local.targets, (len(leaves), objective.n_scores)
         self._sums = np.zeros(shape)
         if rows.local.offsets is not None:
             self._sums += rows.local.offsets
         self._pulls, self._curvatures = np.empty((2, *shape), np.float32)
-        self.statistics = blocks.zeros(len(leaves), np.int32, lanes)
-        self.losses = np.empty(len(leaves), np.float32)  # here, the lengths of the statistics
-        self.cutoff, self.unit, self._loss = 0.0, 1.0, 0.0
+        self._statistics = blocks.zeros(len(leaves), np.float32, lanes)
+        self._lengths, self._loss = np.empty(len(leaves), np.float32), 0.0
         self.dispersion = self._next_dispersion = 1.0
 
-    def advance(self, steps: Array, projections: Array) -> float:
-        rows, integers = self._rows, blocks.as_matrix(self.statistics)
+    def advance(self, steps: Array, projections: Array) -> Losses:
+        rows = self._rows
         steps, self.dispersion = np.ascontiguousarray(steps, np.float32), self._next_dispersion
         cost = 2 * self._objective.n_scores
         parts = rows.threads.over_rows(
-            lambda a, b: self._differentiate(steps, projections, a, b), len(integers), cost
+            lambda a, b: self._differentiate(steps, projections, a, b), len(self._leaves), cost
         )
         peaks, *counts = zip(*parts, strict=True)
         self._peaks = rows.collective.allreduce(np.max(peaks, axis=0), "max")
@@ -98,41 +96,37 @@ class ArrayDerivatives:
                 "init_score. For a loss of your own, rescale y."
             )
         masses, buckets = rows.collective.sum_each(*(np.sum(each, axis=0) for each in counts))
-        loss, squares, curvature = map(round_buckets, buckets)
-        if self._share is not None:
-            self.cutoff = cutoff_for(masses, self._share)
+        loss, squares, curvature, length = map(round_buckets, buckets)
         if self._objective.has_dispersion and squares > 0 and curvature > 0:
             # Few digits, so that whole weights and repeated rows agree on it.
             dispersion = np.clip(squares / curvature, *_DISPERSIONS)
             self._next_dispersion = 2.0 ** (round(4 * float(np.log2(dispersion))) / 4)
-
-        exponent = power_of_two_above(max(self._peaks[2], self.cutoff))
-        self.unit = 2.0 ** (exponent - GRADIENT_BITS - _WEIGHT_BITS)
-        scale, weights = 2.0 ** (GRADIENT_BITS - exponent), rows.local.weights
-        rows.threads.over_rows(
-            lambda a, b: _round(integers[a:b].view(np.float32), scale, weights[a:b], integers[a:b]),
-            len(integers),
-        )
         self._loss = loss / rows.total_weight
-        return self._loss
+        return Losses(self._loss, self._lengths, masses, length / rows.total_weight, self._peaks[2])
+
+    def round_statistics(self, sample: Sample, scale: Scale, out: VectorStatistics) -> None:
+        floats, weights = self._statistics, self._rows.local.weights
+        self._rows.threads.over_rows(
+            lambda a, b: _round(floats, weights, sample.part(a, b), scale, out[a:b]), len(out)
+        )
 
     def _differentiate(
         self, steps: Array, projections: Array, start: int, stop: int
     ) -> tuple[Array, Array, Array]:
         """The largest gradient, curvature and statistic; and what the draw and the means need."""
         weights, peaks = self._rows.local.weights, np.zeros(3)
-        floats, means = blocks.as_matrix(self.statistics).view(np.float32), []
+        floats, means = blocks.as_matrix(self._statistics), []
         for some in blocks_of(start, stop, self._objective.n_scores):
             if len(steps):
                 self._sums[some] += steps.take(self._leaves[some], axis=0)
             terms = self._objective.differentiate(self._targets[some], self._sums[some], self._loss)
-            stored = self._pulls[some], self._curvatures[some], floats[some], self.losses[some]
-            own = np.empty((3, some.stop - some.start))
+            stored = self._pulls[some], self._curvatures[some], floats[some], self._lengths[some]
+            own = np.empty((4, some.stop - some.start))
             _store(terms, projections, self.dispersion**-0.5, *stored, own, peaks)
             means.append([bucket_sums(weights[some], each) for each in own])
-        drawn = slice(start, start if self._share is None else stop)
-        none = [bucket_sums(weights[:0], weights[:0])] * 3
-        return peaks, count_losses(self.losses[drawn], weights[drawn]), np.sum([none, *means], 0)
+        drawn = slice(start, stop if self._draws else start)
+        none = [bucket_sums(weights[:0], weights[:0])] * 4
+        return peaks, count_losses(self._lengths[drawn], weights[drawn]), np.sum([none, *means], 0)
 
     def sum_by_leaf(self, n_leaves: int) -> LeafSums:
         rows, bits = self._rows, fixed_point_bits(self._rows.n_rows)
@@ -163,8 +157,9 @@ def _store(
 ) -> None:
     """Keep the derivatives (rows, outputs), and make float32 `statistics` (rows, lanes) of them.
 
-    `axes` (lanes or 0, outputs) are the sketch's. `means` (3, rows) gets each row's mean loss,
-    squared gradient and curvature, and `peaks` (3,) rises to the largest values, or to infinity.
+    `axes` (lanes or 0, outputs) are the sketch's. `means` (4, rows) gets each row's mean loss,
+    squared gradient and curvature, and its length. `peaks` (3,) rises to the largest values, or to
+    infinity.
     """
     n_outputs, last = pulls.shape[1], statistics.shape[1] - 1
     most_pull, most_curvature, longest, is_number = peaks[0], peaks[1], peaks[2], True
@@ -189,22 +184,20 @@ def _store(
                 value = -terms.pulls[row, lane]
             statistics[row, lane] = value * factor
             length += (value * factor) ** 2
-        lengths[row] = max(np.sqrt(length), 1e-30)
+        means[3, row] = lengths[row] = max(np.sqrt(length), 1e-30)
         longest = max(longest, np.float64(lengths[row]))
         is_number &= abs(loss + squares + curvature) < np.inf
     peaks[0], peaks[1], peaks[2] = most_pull, most_curvature, longest if is_number else np.inf
 
 
 @kernel
-def _round(floats: Array, scale: float, weights: Weights, integers: Array) -> None:
-    """Weighted fixed-point values (rows, lanes), in place. Histograms need a positive last lane."""
-    last = floats.shape[1] - 1
-    for row in range(len(weights)):
-        weight = weights[row] * 2**_WEIGHT_BITS
-        for lane in range(last):
-            integers[row, lane] = np.int32(np.rint(np.rint(floats[row, lane] * scale) * weight))
-        curvature = max(np.rint(floats[row, last] * scale), 1.0)
-        integers[row, last] = np.int32(max(np.rint(curvature * weight), 1.0))
+def _round(
+    floats: Vectors, weights: Weights, sample: Sample, scale: Scale, out: VectorStatistics
+) -> None:
+    """Fill `out` (drawn rows,) from all rows' statistics, `floats`."""
+    for i in range(len(out)):
+        row = sample.rows[i]
+        simd.store(out, i, integers(simd.load(floats, row), scale, sample.factors[i], weights[row]))
 
 
 @kernel

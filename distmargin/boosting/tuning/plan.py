@@ -87,6 +87,7 @@ class Plan:
             self.subsample,
             params.random_state,
             raw.directions,
+            size.n_rows,
             self.correction,
         )
 

@@ -6,46 +6,55 @@ Each booster derives its own size from what that shows.
 """
 
 import math
+from typing import cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distmargin._types import Array
 from distmargin.boosting import automatic
 from distmargin.boosting.dataset import RawRows
+from distmargin.boosting.learners.rounding import Rounding
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import Pilot
 from distmargin.compute import blocks
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.compute.jit.kernel import kernel
-from distmargin.data.memory import give_back_freed
-from distmargin.trees.arrays import Labels, Weights
-from distmargin.trees.binning.selection import FeatureSelector
-from distmargin.trees.forest import find_leaves
+from distmargin.trees.arrays import Labels, RowIndices, Weights
+from distmargin.trees.binning.selection import Selector
+from distmargin.trees.forest import TreeStructure, find_leaves
 from distmargin.trees.growing.grower import Grower, TreeParams
 from distmargin.trees.growing.histograms import CLASS_BITS, sum_by_leaf
 
-_CODE_BITS = 30
 _MAX_PILOT_LEAVES = 2**14
 _MAX_PILOT_SUMS = 2**21  # leaves times classes
-_MANY_ROWS = 2**21
+_MOST_ROWS = 2**20  # of which it takes a sample, or it would be the peak of a fit's memory
+_GROWTH = 0.8  # the power of the rows with which its sizes grow
 
 
 def tree_size(
     raw: RawRows, rows: LabelledRows, is_held_out: Array, n_rows: float
 ) -> tuple[int, str]:
     """The leaves for the fit's algorithm, and the reason. Every rank must call this."""
-    row_set, size = raw.row_set(rows), raw.size
+    size, share = raw.size, min(_MOST_ROWS / n_rows, 1)
+    if share < 1:
+        is_drawn = draw(rows.hashes, seed_for("pilot's rows"), share) | raw.observations.is_heavy
+        is_drawn &= rows.weights > 0
+        rows, is_held_out = rows.where(is_drawn), is_held_out[is_drawn]
+    row_set = raw.row_set(rows)
     per_tree, _ = automatic.feature_shares(raw.params, size, raw.objective.feature_share)
     codes, salt = (
         raw.algorithm.class_codes(row_set.n_classes),
         seed_for(raw.params.random_state, "pilot"),
     )
-    pilot = grow_pilot(row_set, is_held_out, codes, per_tree, salt)._replace(n_rows=n_rows)
+    pilot = grow_pilot(row_set, is_held_out, codes, per_tree, salt, n_rows * share)
     reason = (
         f"a pilot tree fits its rows with {pilot.full_size:,} leaves, and best predicts the "
         f"held-out ones with {pilot.best_size:,}"
     )
+    full_size, best_size = (min(round(n / share**_GROWTH), _MAX_PILOT_LEAVES) for n in pilot[:2])
+    pilot = pilot._replace(full_size=full_size, best_size=best_size, n_rows=n_rows)
     if (
         per_tree < 1 and not size.is_like_text
     ):  # it saw few of many dense columns, so it is too small
@@ -54,57 +63,60 @@ def tree_size(
 
 
 def grow_pilot(
-    rows: RowSet, is_held_out: Array, codes: Array | None, feature_share: float, salt: np.uint64
+    rows: RowSet,
+    is_held_out: Array,
+    codes: Array | None,
+    feature_share: float,
+    salt: np.uint64,
+    n_rows: float,
 ) -> Pilot:
     """With `codes` (classes, k), it is a regression tree on those. Every rank must call this."""
     data, n_classes, collective, threads = rows.local, rows.n_classes, rows.collective, rows.threads
-    sides, exponent = _sides(rows, is_held_out)
-    row_indices = [np.flatnonzero(side).astype(np.uint32) for side in sides]
-
+    grown = np.flatnonzero(~is_held_out).astype(np.uint32)
+    structure = _grow(rows, grown, codes, feature_share, salt, n_rows)
+    leaves, n_leaves = np.empty(len(data), np.int32), len(structure.splits) + 1
+    find_leaves(structure, data.layout, data.binned, leaves, threads)
+    leaves *= 2
+    leaves += is_held_out
     lanes = blocks.width_for(n_classes + 1)
-    limits = TreeParams(min(_MAX_PILOT_LEAVES, _MAX_PILOT_SUMS // n_classes))
+    local = sum_by_leaf(_packed(rows)[0], leaves, 2 * n_leaves, lanes, threads)[:, :n_classes]
+    sums = collective.allreduce(np.ascontiguousarray(local)).reshape(n_leaves, 2, n_classes)
+    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, n_rows)
+
+
+def _grow(
+    rows: RowSet,
+    grown: RowIndices,
+    codes: Array | None,
+    feature_share: float,
+    salt: np.uint64,
+    n_rows: float,
+) -> TreeStructure:
+    """With the types of the booster's own trees, so that it needs no other kernels."""
+    data, sum_type = rows.local, cast(DTypeLike, np.int64)
     if codes is None:
-        grown_on, unit, grown_lanes = (sides[0] << CLASS_BITS) | data.labels, 2.0**exponent, lanes
-    elif rows.n_rows >= _MANY_ROWS and np.array_equal(codes, np.eye(n_classes)):
-        # The same sums as below from a quarter of the bytes, which is worth other kernels.
-        unit, grown_lanes = 2.0**-_CODE_BITS, lanes
-        grown_on = np.ceil(np.ldexp(sides[0], exponent + _CODE_BITS)).astype(np.int64)
-        grown_on = (grown_on << CLASS_BITS) | data.labels
+        statistics, unit = _packed(rows)
+        statistics, lanes = statistics[grown], blocks.width_for(rows.n_classes + 1)
     else:
-        unit, grown_lanes = 2.0**-_CODE_BITS, blocks.width_for(codes.shape[1] + 1)
-        grown_on = blocks.zeros(len(data), np.int32, grown_lanes)
-        _weigh_codes(
-            codes,
-            data.labels,
-            np.ldexp(sides[0], exponent + _CODE_BITS),
-            blocks.as_matrix(grown_on),
-        )
-    del sides  # to be found again, because growing is the peak of a fit's memory
-    give_back_freed(len(data))
-    grower = Grower(data.layout, data.binned, grown_lanes, collective, threads)
+        rounding, lanes = Rounding(rows, n_rows), blocks.width_for(codes.shape[1] + 1)
+        scale, statistics = rounding.scale(1, 1), blocks.zeros(len(grown), np.int32, lanes)
+        unit, sum_type = scale.unit, rounding.sum_type
+        _weigh_codes(codes, data.labels, data.weights, grown, unit, blocks.as_matrix(statistics))
+    is_chosen = None
     if feature_share < 1:
         is_chosen = draw(np.arange(len(data.layout.features), dtype=np.uint64), salt, feature_share)
-        selector = FeatureSelector(data.layout, data.binned, threads)
-        grower.narrow_to(*selector.select(is_chosen, row_indices[0]))
-    leaves = np.zeros(len(data), np.int32)
-    structure = grower.grow(grown_on, unit, row_indices[0], limits, salt, math.inf, leaves)
-    del grower, grown_on
-    find_leaves(structure, data.layout, data.binned, row_indices[1], leaves, threads)
-
-    n_leaves = len(structure.splits) + 1
-    statistics = [(side << CLASS_BITS) | data.labels for side in _sides(rows, is_held_out)[0]]
-    local = [
-        sum_by_leaf(*side, leaves, n_leaves, lanes, threads)[:, :n_classes]
-        for side in zip(statistics, row_indices, strict=True)
-    ]
-    sums = collective.allreduce(np.stack(local, axis=1))
-    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, rows.n_rows)
+    grower = Grower(data.layout, data.binned, lanes, sum_type, rows.collective, rows.threads)
+    grower.use(*Selector(data.layout, data.binned, rows.threads).select(grown, is_chosen))
+    limits = TreeParams(min(_MAX_PILOT_LEAVES, _MAX_PILOT_SUMS // rows.n_classes))
+    return grower.grow(statistics, unit, limits, salt, math.inf, None)
 
 
-def _sides(rows: RowSet, is_held_out: Array) -> tuple[list[Array], int]:
-    """The rows' fixed-point weights in growing and in scoring, and the exponent of those."""
+def _packed(rows: RowSet) -> tuple[Array, float]:
+    """Each row's weight and class in one word, and the weights' unit."""
     integers, exponent = to_fixed_point(rows.local.weights, rows.n_rows, rows.collective)
-    return [integers * ~is_held_out, integers * is_held_out], exponent
+    integers <<= CLASS_BITS
+    integers |= rows.local.labels
+    return integers, 2.0**exponent
 
 
 def _judge(children: Array, sums: Array, n_rows: float) -> Pilot:
@@ -119,13 +131,15 @@ def _judge(children: Array, sums: Array, n_rows: float) -> Pilot:
 
 
 @kernel
-def _weigh_codes(codes: Array, labels: Labels, weights: Weights, out: Array) -> None:
+def _weigh_codes(
+    codes: Array, labels: Labels, weights: Weights, rows: RowIndices, unit: float, out: Array
+) -> None:
     """Set `out` (rows, lanes) to each row's code times its weight, and its weight in the last."""
-    for row in range(len(labels)):
-        weight = np.ceil(weights[row])
-        for i in range(codes.shape[1]):
-            out[row, i] = np.int32(codes[labels[row], i] * weight)
-        out[row, -1] = np.int32(weight)
+    for i in range(len(rows)):
+        code, weight = codes[labels[rows[i]]], np.ceil(weights[rows[i]] / unit)
+        for lane in range(len(code)):
+            out[i, lane] = np.int32(code[lane] * weight)
+        out[i, -1] = np.int32(weight)
 
 
 @kernel

@@ -110,7 +110,7 @@ class Collective:
         return combined.reshape(array.shape)
 
     def sum_each(self, *arrays: Array) -> list[Array]:
-        """`allreduce` for several int64 arrays, in the exchanges of one."""
+        """`allreduce` for several arrays of one integer type, in the exchanges of one."""
         if self.size == 1:
             self.begin_exchange()
             return list(arrays)

@@ -14,6 +14,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
@@ -21,7 +22,6 @@ from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (
     LeafIndices,
     NodeIndices,
-    RowIndices,
     Statistics,
 )
 from distmargin.trees.binning.layout import FeatureLayout
@@ -29,7 +29,7 @@ from distmargin.trees.binning.rows import BinnedRows
 from distmargin.trees.forest import TreeStructure
 from distmargin.trees.growing import subtrees
 from distmargin.trees.growing.cuts import SplitParams
-from distmargin.trees.growing.handover import OwnedRows, balance, label_rows
+from distmargin.trees.growing.handover import OwnedRows, RowsInPlace, balance, label_rows
 from distmargin.trees.growing.nodes import NODE, NONE, best_first, number_tree
 from distmargin.trees.growing.routing import TreeRows
 from distmargin.trees.growing.scratch import make_scratch
@@ -40,7 +40,8 @@ _EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than th
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _WHOLE_JOB = 2**19  # of the same, that other threads must take to repay the sharing of a root
 _WHOLE_BYTES = 2**27  # of a whole tree's histograms, at the worst
-_CACHED_CELLS = 2**24  # among more, a node's scattered rows cost more than a copy of them
+
+_CACHED_CELLS = 2**24  # among more, best-first growth would lose each node's rows from the cache
 _SHARING_COST = 4  # a histogram travels twice, and halving a node saves only half of its rows
 _MAX_UNEVEN_BYTES = 2**28  # of rows in a node that is too large a share for one thread
 _HISTOGRAMS_PER_THREAD, _BYTES_PER_THREAD = 4, 2**29  # the fewest that it needs, and its room
@@ -69,6 +70,7 @@ class Grower:
         layout: FeatureLayout,
         rows: BinnedRows,
         lanes: int,
+        sum_type: DTypeLike,
         collective: Collective,
         threads: Threads,
     ) -> None:
@@ -77,43 +79,46 @@ class Grower:
         n_rows, n_cells, self._all_threads = collective.allreduce(local).tolist()
         self._cells_per_row = self._all_cells_per_row = n_cells / n_rows + 1
         self._widest = layout
-        self._lanes = lanes
+        self._lanes, self._entry_bytes = lanes, lanes * np.dtype(sum_type).itemsize
         is_small = self._additions(len(rows.dense)) <= _SMALL_JOB
-        self._histogram_bytes = len(layout.slots) * 8 * lanes
+        self._histogram_bytes = len(layout.slots) * self._entry_bytes
         # Where one histogram is huge, some threads give up their room to the others.
         room = threads.count * _BYTES_PER_THREAD // (_HISTOGRAMS_PER_THREAD * self._histogram_bytes)
         n_threads = 1 if is_small else min(max(room, 1), threads.count)
-        self._scratches = [make_scratch(layout, lanes) for _ in range(n_threads)]
-        self._stacks = [subtrees.make_stack(layout, lanes) for _ in self._scratches]
+        self._scratches = [make_scratch(layout, lanes, sum_type) for _ in range(n_threads)]
+        self._stacks = [subtrees.make_stack(layout, each.table) for each in self._scratches]
         self._shared = SharedNodes(layout, rows, self._scratches, collective, threads)
-        self._owned = OwnedRows(layout, rows, collective, threads)
+        self._owned = (
+            OwnedRows(rows, collective, threads)
+            if collective.size > 1
+            else RowsInPlace(len(rows.dense))
+        )
         self._nodes = np.zeros(0, NODE)
 
-    def narrow_to(self, layout: FeatureLayout, rows: BinnedRows) -> None:
-        """Grow the next trees on a selection of the constructor's features."""
-        self._layout, self._histogram_bytes = layout, len(layout.slots) * 8 * self._lanes
+    def use(self, layout: FeatureLayout, rows: BinnedRows) -> None:
+        """Grow the next trees on a selection of the constructor's rows and features."""
+        is_new = layout is not self._layout
+        self._layout, self._histogram_bytes = layout, len(layout.slots) * self._entry_bytes
         # An estimate, on which all ranks agree without an exchange.
         share = len(layout.slots) / len(self._widest.slots)
         self._cells_per_row = 1 + self._all_cells_per_row * share
-        for scratch in self._scratches:  # slots that no feature owned were never drained
-            scratch.table[: len(layout.slot_features)].view(np.int64).fill(0)
+        for scratch in self._scratches * is_new:  # slots that no feature owned were never drained
+            scratch.table[: len(layout.slot_features)].view(np.uint8).fill(0)
         self._shared.use(layout, rows)
-        self._owned.use(layout, rows)
 
     def grow(
         self,
         statistics: Statistics,
         unit: float,
-        row_indices: RowIndices,
         tree_params: TreeParams,
         key: np.uint64,
         min_gain: float,
-        leaves: LeafIndices,
+        leaves: LeafIndices | None,
     ) -> TreeStructure:
-        """Grow a tree on the rows `row_indices`, and set their `leaves`. Every rank must call this.
+        """Grow a tree on the rows' `statistics`, and set any `leaves`. Every rank must call this.
 
         `unit` is the real size of the statistics' integer step, and `key` seeds the feature draws.
-        The tree's `weights` are its leaves' numbers of those rows.
+        The tree's `weights` are its leaves' numbers of rows.
         """
         self._params = SplitParams(
             min(tree_params.l2 / unit, 1e100),
@@ -129,13 +134,15 @@ class Grower:
         self._reserve(1)
         self._nodes[0] = (key, 0, 0, NONE, NONE, 0, 0, NONE, 0, NONE, 0, 0, False, False)
         self._n_nodes = 1
-        if self._reserve_whole(len(row_indices), tree_params.max_leaves):
-            return self._grow_whole(statistics, row_indices, tree_params, unit, leaves)
-        self._shared.start(statistics, row_indices, self._params)
-        self._owned.start(statistics)
+        self._shared.start(statistics, self._params)
+        if self._reserve_whole(len(statistics), tree_params.max_leaves):
+            return self._grow_whole(tree_params, unit, leaves)
+        self._owned.start(self._shared.data)
         self._shared.build(self._nodes, _ROOT)
         chosen = self._choose(tree_params, self._explore, min_gain)
         structure, leaf_nodes = self._number(chosen, unit)
+        if leaves is None:
+            return structure
         nodes = self._nodes[: self._n_nodes]
         owners = nodes["owner"][leaf_nodes]
         self._owned.return_leaves(nodes, leaf_nodes, owners, leaves)
@@ -150,34 +157,28 @@ class Grower:
         n_entries = int(min(max_leaves * len(self._layout.slots), most_filled))
         if (
             self._collective.size > 1
-            or len(self._shared.order) * self._cells_per_row > _CACHED_CELLS
+            or n_rows * self._cells_per_row > _CACHED_CELLS
             or self._additions(n_rows) * (1 - 1 / len(self._scratches)) >= _WHOLE_JOB
-            or n_entries * self._lanes * 8 > _WHOLE_BYTES
+            or n_entries * self._entry_bytes > _WHOLE_BYTES
         ):
             return False
         if n_entries > len(self._stacks[0].histograms.slots):
-            self._stacks[0] = subtrees.make_stack(self._widest, self._lanes, n_entries)
+            self._stacks[0] = subtrees.make_stack(self._widest, self._scratches[0].table, n_entries)
         return True
 
     def _grow_whole(
-        self,
-        statistics: Statistics,
-        row_indices: RowIndices,
-        tree_params: TreeParams,
-        unit: float,
-        leaves: LeafIndices,
+        self, tree_params: TreeParams, unit: float, leaves: LeafIndices | None
     ) -> TreeStructure:
-        root, shared = self._nodes[0], self._shared
-        root["n_rows"], root["owner"], root["gain"] = len(row_indices), 0, 1
-        shared.order[: len(row_indices)] = row_indices
-        data = TreeRows(shared.rows_for_splits(), statistics, shared.order, shared.spare)
+        root, data = self._nodes[0], self._shared.data
+        root["n_rows"], root["owner"], root["gain"] = len(data.statistics), 0, 1
 
         def explore(roots: NodeIndices, min_gain: float) -> None:
             self._grow_subtrees(data, roots, min_gain, is_best_first=self._n_nodes == 1)
             self._nodes["histogram"][roots] = NONE
 
         structure, leaf_nodes = self._number(self._choose(tree_params, explore, 0.0), unit)
-        label_rows(self._nodes, leaf_nodes, np.arange(len(leaf_nodes)), data.order, leaves)
+        if leaves is not None:
+            label_rows(self._nodes, leaf_nodes, np.arange(len(leaf_nodes)), data.order, leaves)
         return structure
 
     def _choose(
@@ -290,11 +291,10 @@ class Grower:
         return np.asarray(is_cheaper & (is_balanced | is_short))
 
     def _explore_owned(self, roots: NodeIndices, min_gain: float) -> None:
-        nodes, owned, first = self._nodes, self._owned, self._n_nodes
+        nodes, first = self._nodes, self._n_nodes
         mine = roots[nodes["owner"][roots] == self._collective.rank]
         mine = mine[np.argsort(-nodes["n_rows"][mine], kind="stable")]
-        data = TreeRows(owned.rows, owned.statistics, owned.order, owned.spare)
-        self._grow_subtrees(data, mine, min_gain)
+        self._grow_subtrees(self._owned.data, mine, min_gain)
         if self._collective.size > 1:
             self._merge(mine, first)
 

@@ -2,7 +2,6 @@
 
 import heapq
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,45 +10,61 @@ from distmargin._types import Array
 from distmargin.compute.comm.collective import Arrays, Collective
 from distmargin.compute.jit.kernel import kernel
 from distmargin.compute.threads import Threads
+from distmargin.compute.tiles import copy_bytes
 from distmargin.trees.arrays import (
     LeafIndices,
     RowIndices,
     Statistics,
 )
-from distmargin.trees.binning.layout import FeatureLayout
 from distmargin.trees.binning.rows import BinnedRows, join_lists, take_lists
 from distmargin.trees.growing.histograms import copy_statistic, prefetch_row
+from distmargin.trees.growing.routing import TreeRows
 from distmargin.trees.growing.shared import SharedNodes
 
 _BATCH_BYTES = 2**23  # of the average rank's rows in one exchange
 
 
-class OwnedRows:
-    """Copies of the rows of the subtrees that this rank owns, in the current tree.
+class RowsInPlace:
+    """`OwnedRows` for a lone rank, which only joins a node's stripes."""
 
-    Even a lone rank copies them: a subtree's rows then lie together, and stay in the cache.
-    """
+    def __init__(self, n_rows: int) -> None:
+        self._order = np.empty(n_rows, np.uint32)
 
-    def __init__(
-        self, layout: FeatureLayout, source: BinnedRows, collective: Collective, threads: Threads
+    def start(self, source: TreeRows) -> None:
+        self.data, self._count = source._replace(order=self._order), 0
+
+    def hand_over(self, nodes: Array, chosen: Array, shared: SharedNodes) -> None:
+        stripes = [stripe for own in shared.rows_of(nodes, chosen) for stripe in own]
+        ends = self._count + np.cumsum(nodes["n_rows"][chosen])
+        np.concatenate(stripes, out=self._order[self._count : ends[-1]])
+        nodes["owner"][chosen], nodes["start"][chosen] = 0, ends - nodes["n_rows"][chosen]
+        self._count = ends[-1]
+
+    def return_leaves(
+        self, nodes: Array, leaf_nodes: Array, owners: Array, leaves: LeafIndices
     ) -> None:
-        self._has_sparse, self._source = layout.has_sparse, source
-        self._collective, self._threads = collective, threads
-        self.rows = BinnedRows(source.dense[:0], *join_lists([], self._has_sparse))
-        self.statistics: Array = np.empty(0)
+        label_rows(nodes, leaf_nodes, np.flatnonzero(owners == 0), self._order, leaves)
+
+
+class OwnedRows:
+    """Copies of the rows of the subtrees that this rank owns, in the current tree."""
+
+    def __init__(self, source: BinnedRows, collective: Collective, threads: Threads) -> None:
+        self._collective, self._threads, self._most_rows = collective, threads, len(source.dense)
+        self.rows, self.statistics = source._replace(dense=source.dense[:0]), np.empty(0)
         self.order = self.spare = np.empty(0, np.uint32)
         self._outgoing: tuple[Array, Array] | None = None
 
-    def use(self, layout: FeatureLayout, source: BinnedRows) -> None:
-        """Change to other rows, between trees."""
-        if source.dense.shape[1] != self._source.dense.shape[1]:
-            self.rows, self.order = self.rows._replace(dense=source.dense[:0]), self.order[:0]
-            self._outgoing = None
-        self._has_sparse, self._source = layout.has_sparse, source
+    @property
+    def data(self) -> TreeRows:
+        return TreeRows(self.rows, self.statistics, self.order, self.spare)
 
-    def start(self, statistics: Statistics) -> None:
-        self._source_statistics, self._statistic_shape = statistics, statistics.shape[1:]
-        self.rows = BinnedRows(self.rows.dense, *join_lists([], self._has_sparse))
+    def start(self, source: TreeRows) -> None:
+        self._source, self._source_statistics = source.binned, source.statistics
+        self._has_sparse, dense = len(source.binned.starts) > 0, self.rows.dense
+        if dense.shape[1] != source.binned.dense.shape[1]:
+            dense, self.order, self._outgoing = source.binned.dense[:0], self.order[:0], None
+        self.rows = BinnedRows(dense, *join_lists([], self._has_sparse))
         self._count = 0
         self._sent: list[list[Array]] = []  # for each hand-over and rank: the rows sent there
         self._received: list[list[slice]] = []  # and where the rows from there lie
@@ -64,11 +79,8 @@ class OwnedRows:
         mine = chosen[owners == rank]
         self._reserve(self._count + int(nodes["n_rows"][mine].sum()))
 
-        row_bytes = (
-            self._source.dense.shape[1]
-            + math.prod(self._statistic_shape) * self._source_statistics.itemsize
-        )
-        n_rows = int(nodes["n_rows"][chosen].sum()) if size > 1 else 0
+        row_bytes = self._source.dense.shape[1] + self._source_statistics.itemsize
+        n_rows = int(nodes["n_rows"][chosen].sum())
         batches = self._batches(sent, 1 + n_rows * row_bytes // (size * _BATCH_BYTES))
         # The first batch also says how many rows will come, and carries all their lists.
         messages = [
@@ -116,10 +128,10 @@ class OwnedRows:
         """
         if self._outgoing is None:
             # Room for any split of all the rows. Pages that no batch reaches cost nothing.
-            capacity = len(self._source.dense) + 2 * len(sent) if len(sent) > 1 else 0
+            capacity = self._most_rows + 2 * len(sent)
             self._outgoing = (
                 np.empty((capacity, self._source.dense.shape[1]), np.uint8),
-                np.empty((capacity, *self._statistic_shape), self._source_statistics.dtype),
+                np.empty(capacity, self._source_statistics.dtype),
             )
         shares = [np.array_split(row_indices, n_batches) for row_indices in sent]
         shares[self._collective.rank] = [self.order[:0]] * n_batches
@@ -191,12 +203,13 @@ def _gather(
     dense: Array, statistics: Statistics, row_indices: RowIndices, out: Array, out_statistics: Array
 ) -> None:
     """Copy the listed rows of `dense` (rows, columns) and of `statistics`, in that order."""
+    width = dense.shape[1]
     for i in range(len(row_indices)):
         prefetch_row(dense, statistics, row_indices, i)
         row = row_indices[i]
         copy_statistic(statistics, row, out_statistics, i)
-        for column in range(dense.shape[1]):
-            out[i, column] = dense[row, column]
+        if width:
+            copy_bytes(dense, np.int64(row) * width, out, i * width, width)
 
 
 @kernel

@@ -1,10 +1,10 @@
 """Integer histograms, stored as lists of their occupied slots.
 
-A slot's sum is an entry of int64 `blocks`. Its last lane is the weight (or curvature) that
+A slot's sum is an entry of int32 or int64 `blocks`. Its last lane is the weight (or curvature) that
 divides a node's score, and the other lanes are the sums that the score squares. A row's
 statistic is either
 
-* an int32 entry of the same lanes, whose last is positive unless all are zero, or
+* one vector of the same lanes, whose last is positive unless all are zero, or
 * one int64 that packs a weight and a class, and adds to that class's lane alone.
 
 Rows are added to one table with a place for every slot, which stays in the cache. It is then
@@ -48,13 +48,14 @@ class SparseHistograms(NamedTuple):
     sums: Vectors
 
 
-def make_histograms(capacity: int, lanes: int) -> SparseHistograms:
+def make_histograms(capacity: int, like: Vectors) -> SparseHistograms:
+    """With the sums' type of another array."""
     return SparseHistograms(
-        np.empty(capacity, np.uint32), blocks.empty(capacity + _OVERREAD, np.int64, lanes)
+        np.empty(capacity, np.uint32), blocks.empty_like(capacity + _OVERREAD, like)
     )
 
 
-def read_statistic(statistics: Statistics, row: Any) -> Any:
+def read_statistic(statistics: Statistics, row: Any, table: Vectors) -> Any:
     raise NotImplementedError("only kernels call this")
 
 
@@ -80,12 +81,12 @@ _INLINE = {"jit_options": {"forceinline": True, "_nrt": False}, "strict": False}
 
 
 @extending.overload(read_statistic, **_INLINE)  # type: ignore[untyped-decorator]
-def _read_statistic(statistics: Any, row: Any) -> Any:
-    if statistics.ndim == 2:  # a kernel cannot return a view, so its blocks are read later
-        return lambda statistics, row: (statistics, row)
+def _read_statistic(statistics: Any, row: Any, table: Any) -> Any:
     if statistics.dtype == types.int64:
-        return lambda statistics, row: statistics[row]
-    return lambda statistics, row: simd.convert(simd.load(statistics, row), np.int64)
+        return lambda statistics, row, table: statistics[row]
+    if table.dtype == statistics.dtype:
+        return lambda statistics, row, table: simd.load(statistics, row)
+    return lambda statistics, row, table: simd.convert(simd.load(statistics, row), np.int64)
 
 
 @extending.overload(add_statistic, **_INLINE)  # type: ignore[untyped-decorator]
@@ -104,15 +105,10 @@ def _add_statistic(table: Any, slot: Any, statistic: Any) -> Any:
         table[slot, np.uint64(block)].lanes[np.uint64(lane)] += statistic >> CLASS_BITS
         table[slot, -1].lanes[-1] += statistic >> CLASS_BITS
 
-    def to_all_blocks(table: Any, slot: Any, statistic: Any) -> None:
-        for block in range(blocks.count(table)):
-            own = simd.convert(blocks.load(statistic[0], statistic[1], block), np.int64)
-            blocks.store(table, slot, block, blocks.load(table, slot, block) + own)
-
     if table.dtype == types.int64:
         return by_class
     if table.ndim == 2:
-        return to_one_lane_of_blocks if statistic == types.int64 else to_all_blocks
+        return to_one_lane_of_blocks
     return to_one_lane if statistic == types.int64 else to_all_lanes
 
 
@@ -157,7 +153,7 @@ def prefetch_row(
 ) -> None:
     """Start loading a later row. A node's rows are too scattered for the hardware to guess."""
     row = row_indices[np.uint64(min(position + _PREFETCH_ROWS, len(row_indices) - 1))]
-    simd.prefetch(statistics, row * np.uint64(blocks.count(statistics)))
+    simd.prefetch(statistics, row)
     first_cell = np.int64(row) * dense.shape[1]
     simd.prefetch(dense, first_cell)
     simd.prefetch(dense, first_cell + dense.shape[1] - 1)  # which is often in the next line
@@ -191,7 +187,7 @@ def accumulate(
     for position in range(len(row_indices)):
         prefetch_row(dense, statistics, row_indices, position)
         row = row_indices[position]
-        statistic = read_statistic(statistics, row)
+        statistic = read_statistic(statistics, row, table)
         total = _plus(table, total, statistic)
         for column in range(np.uint64(stop)):
             # A 32-bit sum takes one shift to become an address, and a 64-bit one takes two.
@@ -216,11 +212,11 @@ def _add_band(
     """Add the columns `start` to `stop` of some rows."""
     for position in range(len(row_indices)):
         ahead = row_indices[np.uint64(min(position + _PREFETCH_ROWS, len(row_indices) - 1))]
-        simd.prefetch(statistics, ahead * np.uint64(blocks.count(statistics)))
+        simd.prefetch(statistics, ahead)
         simd.prefetch(dense, np.int64(ahead) * dense.shape[1] + start)
         simd.prefetch(dense, np.int64(ahead) * dense.shape[1] + stop - 1)
         row = row_indices[position]
-        statistic = read_statistic(statistics, row)
+        statistic = read_statistic(statistics, row, target)
         for column in range(np.uint64(start), np.uint64(stop)):
             add_statistic(target, np.uint32(column_slots[column] + dense[row, column]), statistic)
 
@@ -338,27 +334,20 @@ def _keep(
 
 
 def sum_by_leaf(
-    statistics: Statistics,
-    row_indices: RowIndices,
-    leaves: LeafIndices,
-    n_leaves: int,
-    lanes: int,
-    threads: Threads,
+    statistics: Statistics, leaves: LeafIndices, n_leaves: int, lanes: int, threads: Threads
 ) -> Array:
-    """This rank's sums over the listed rows of each leaf, of shape (leaves, lanes)."""
+    """This rank's sums over the rows of each leaf, of shape (leaves, lanes)."""
 
     def sum_rows(start: int, stop: int) -> Array:
         table = blocks.zeros(n_leaves, np.int64, lanes)
-        _sum_by_leaf(statistics, row_indices[start:stop], leaves, table)
+        _sum_by_leaf(statistics[start:stop], leaves[start:stop], table)
         return blocks.as_matrix(table)
 
-    return np.asarray(sum(threads.over_rows(sum_rows, len(row_indices))))
+    return np.asarray(sum(threads.over_rows(sum_rows, len(leaves))))
 
 
 @kernel
-def _sum_by_leaf(
-    statistics: Statistics, row_indices: RowIndices, leaves: LeafIndices, table: Vectors
-) -> None:
-    """Add each listed row's statistic to its leaf's vector in `table` (leaves,)."""
-    for row in row_indices:
-        add_statistic(table, np.uint32(leaves[row]), read_statistic(statistics, row))
+def _sum_by_leaf(statistics: Statistics, leaves: LeafIndices, table: Vectors) -> None:
+    """Add each row's statistic to its leaf's vector in `table` (leaves,)."""
+    for row in range(len(leaves)):
+        add_statistic(table, np.uint32(leaves[row]), read_statistic(statistics, row, table))

@@ -49,6 +49,13 @@ class Children(NamedTuple):
 
 
 @kernel
+def count_up(first: int, order: RowIndices) -> None:
+    """Fill `order` with the numbers from `first` on."""
+    for i in range(len(order)):
+        order[i] = first + i
+
+
+@kernel
 def poll(
     layout: FeatureLayout,
     data: TreeRows,

@@ -24,6 +24,8 @@ SPLIT = np.dtype(
 
 _BYTES = 256
 
+_CACHE_LINE = 64
+
 
 class TreeRows(NamedTuple):
     """The rows on which a tree grows, and the order in which each node is a range of them."""
@@ -81,7 +83,8 @@ def partition(
     if feature.column == SPARSE:
         for row in row_indices:
             counts = _place(row_indices, spare, row, counts, sides[listed_bin(rows, row, feature)])
-    elif len(rows.by_column):
+    # A column helps only a node that has several rows in each of its cache lines.
+    elif len(rows.by_column) and len(row_indices) * _CACHE_LINE > rows.by_column.shape[1]:
         for i in range(np.uint64(len(row_indices))):
             row = row_indices[i]
             counts = _place(row_indices, spare, row, counts, sides[rows.by_column[column, row]])

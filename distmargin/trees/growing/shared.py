@@ -9,11 +9,10 @@ from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import (
     LeafIndices,
     NodeIndices,
-    RowIndices,
     Statistics,
 )
 from distmargin.trees.binning.layout import FeatureLayout
-from distmargin.trees.binning.rows import BinnedRows, with_columns
+from distmargin.trees.binning.rows import BinnedRows
 from distmargin.trees.growing import levels
 from distmargin.trees.growing.cuts import SplitParams
 from distmargin.trees.growing.histograms import make_histograms
@@ -25,7 +24,6 @@ _KEPT_BYTES = 2**28  # for histograms that wait for their node's split; the rest
 _FEW_ADDITIONS = 2**20  # on each rank: about the time of one step of two exchanges
 _FEW_PACKED = 2**14  # rows, for which a table by class is not worth compiling
 _MAX_BY_CLASS_BYTES = 2**22  # past which no cache holds much of that table either
-_MAX_TRANSPOSED_BYTES = 2**25  # past which memory is dearer than the little time that it saves
 _POLLED_ROWS = 128
 
 
@@ -43,16 +41,12 @@ class SharedNodes:
         self._layout, self.rows, self._scratches = layout, rows, scratches
         self._collective, self._threads = collective, threads
         self._n_entries = len(layout.slots)
-        # Of the constructor's rows, which serve many trees.
-        self._wants_columns = rows.dense.nbytes <= _MAX_TRANSPOSED_BYTES
-        lanes = blocks.as_matrix(scratches[0].table).shape[1]
-        self.capacity = int(np.clip(_KEPT_BYTES // (self._n_entries * lanes * 8), 2, 512))
-        self.histograms = make_histograms(self.capacity * self._n_entries, lanes)
-        self._parts = blocks.empty(
-            (len(scratches), len(self.histograms.slots) // 2), np.int64, lanes
-        )
-        self.order, self.spare = np.empty((2, len(rows.dense)), np.uint32)
         table = scratches[0].table
+        lanes = blocks.as_matrix(table).shape[1]
+        self.capacity = int(np.clip(_KEPT_BYTES // (self._n_entries * table[:1].nbytes), 2, 512))
+        self.histograms = make_histograms(self.capacity * self._n_entries, table)
+        self._parts = blocks.empty_like((len(scratches), len(self.histograms.slots) // 2), table)
+        self.order, self.spare = np.empty((2, len(rows.dense)), np.uint32)
         n_slots = len(table) * (table.ndim == 1 and table.nbytes <= _MAX_BY_CLASS_BYTES)
         self._by_class = np.zeros((len(scratches), lanes, n_slots), np.int64)
         self._poll = np.empty(_POLLED_ROWS, np.uint32)
@@ -60,25 +54,18 @@ class SharedNodes:
         self._few_rows = few_additions // (len(layout.column_slots) + 1)
 
     def use(self, layout: FeatureLayout, rows: BinnedRows) -> None:
-        """Change to narrower rows. The table by class is not cleared, so it is given up."""
+        """Change to some of the constructor's rows and features."""
+        if layout is not self._layout:  # the table by class is not cleared, so it is given up
+            self._by_class = self._by_class[:, :0, :0]
         self._layout, self.rows, self._n_entries = layout, rows, len(layout.slots)
-        self._by_class, self._wants_columns = self._by_class[:, :0, :0], False
 
-    def rows_for_splits(self) -> BinnedRows:
-        """With their transposed copy, if it repays its making."""
-        if self._wants_columns:
-            self.rows, self._wants_columns = with_columns(self.rows), False
-        return self.rows
-
-    def start(self, statistics: Statistics, row_indices: RowIndices, params: SplitParams) -> None:
-        """Begin a tree whose root holds the rows `row_indices`."""
-        self._data = TreeRows(self.rows_for_splits(), statistics, self.order, self.spare)
-        self._params = params
+    def start(self, statistics: Statistics, params: SplitParams) -> None:
+        """Begin a tree, whose root holds all the rows."""
+        self.data = TreeRows(self.rows, statistics, self.order, self.spare)
+        self._params, n_rows = params, len(statistics)
         self._can_sum_by_class = statistics.dtype == np.int64 and self._by_class.size > 0
-        self._threads.over_rows(
-            lambda a, b: np.copyto(self.order[a:b], row_indices[a:b]), len(row_indices)
-        )
-        cuts = np.arange(len(self._scratches) + 1) * len(row_indices) // len(self._scratches)
+        self._threads.over_rows(lambda a, b: levels.count_up(a, self.order[a:b]), n_rows)
+        cuts = np.arange(len(self._scratches) + 1) * n_rows // len(self._scratches)
         self._ranges = np.column_stack([cuts[:-1], cuts[1:]])[None]  # (node, stripe, start or stop)
         self._free = list(range((self.capacity - 1) * self._n_entries, -1, -self._n_entries))
 
@@ -147,7 +134,7 @@ class SharedNodes:
         if self._collective.size > 1 and nodes["n_rows"][parents].sum() <= self._few_rows:
             return nodes["left_is_heavier"][parents]  # which needs no exchange
         leads = np.zeros(len(parents), np.int64)
-        levels.poll(self._layout, self._data, level, self._poll, self._scratches[0].sides, leads)
+        levels.poll(self._layout, self.data, level, self._poll, self._scratches[0].sides, leads)
         return self._collective.allreduce(leads) > 0
 
     def _sum(self, level: levels.Level) -> tuple[Array, Array]:
@@ -164,10 +151,11 @@ class SharedNodes:
         def sum_stripe(stripe: int) -> None:
             scratch = self._scratches[stripe]
             target = by_class[stripe] if is_long else scratch.table
-            work = self._layout, self._data, self.histograms, level, stripe
+            work = self._layout, self.data, self.histograms, level, stripe
             levels.sum_stripe(*work, scratch, target, by_class[stripe], parts[stripe])
 
         self._threads.run(sum_stripe, len(self._scratches))
         levels.join_stripes(level.halves, self._parts, size, counts)
-        sums, counts = self._collective.sum_each(parts[0].view(np.int64), counts)
-        return sums.view(parts.dtype), counts
+        lanes = parts[0]["lanes"]
+        sums, counts = self._collective.sum_each(lanes, counts.astype(lanes.dtype))
+        return sums.reshape(-1).view(parts.dtype).reshape(parts[0].shape), counts.astype(np.int64)

@@ -13,6 +13,7 @@ from distmargin.compute import blocks, simd
 from distmargin.compute.jit.kernel import inline, kernel
 from distmargin.trees.arrays import (
     NodeIndices,
+    Vectors,
 )
 from distmargin.trees.binning.layout import FeatureLayout
 from distmargin.trees.growing.cuts import SplitParams
@@ -56,11 +57,11 @@ class Stack(NamedTuple):
     waiting: Array  # a heap
 
 
-def make_stack(layout: FeatureLayout, lanes: int, extra_entries: int = 0) -> Stack:
+def make_stack(layout: FeatureLayout, table: Vectors, extra_entries: int = 0) -> Stack:
     """With room to go depth first. Best first needs more."""
     n_entries = len(layout.slots) + 1
-    depth = min(max(_STACK_BYTES // (n_entries * lanes * 8), 2), _MAX_DEPTH)
-    histograms = make_histograms(depth * n_entries + extra_entries, lanes)
+    depth = min(max(_STACK_BYTES // (n_entries * table[:1].nbytes), 2), _MAX_DEPTH)
+    histograms = make_histograms(depth * n_entries + extra_entries, table)
     return Stack(histograms, np.empty(_MAX_WAITING + 1, np.uint64))
 
 

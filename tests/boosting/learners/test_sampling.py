@@ -3,10 +3,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from distmargin import MarginBoostClassifier
 from distmargin.boosting.learners import weights
-from distmargin.boosting.learners.sampling import LossSampler, count_losses, cutoff_for
-from distmargin.compute import simd
+from distmargin.boosting.learners.sampling import count_losses, cutoff_for, draw_by_loss
 from distmargin.compute.threads import Threads
 
 pytestmark = pytest.mark.kernels
@@ -19,18 +17,12 @@ def drawing(losses, sizes, always_drawn=False):
     data = SimpleNamespace(
         labels=hashes, weights=np.ones(N), hashes=hashes, always_drawn=np.full(N, always_drawn)
     )
-    statistics = simd.pad(np.outer(sizes, [2, -1, -1, 1]), np.int32, 4)
-    sampler = LossSampler(data, np.arange(N, dtype=np.uint32), Threads(2))
 
     def draw(share, salt):
         cutoff = cutoff_for(count_losses(single := losses.astype(np.float32), data.weights), share)
-        drawn, others = sampler.draw(single, cutoff, np.uint64(salt))
-        assert np.array_equal(np.sort(np.append(drawn, others)), np.arange(N))
-        before = statistics["lanes"].copy()
-        with sampler.scaling(statistics):
-            terms = statistics["lanes"][drawn, -1].astype(np.int64)
-        assert np.array_equal(statistics["lanes"], before)
-        return drawn.copy(), terms
+        rows, factors = draw_by_loss(data, single, cutoff, np.uint64(salt), Threads(2))
+        assert (np.diff(rows.astype(np.int64)) > 0).all()
+        return rows, sizes[rows] * factors
 
     return draw
 
@@ -46,24 +38,6 @@ def test_the_draw_has_the_share_and_the_sums_of_all_rows(share):
     is_easy = losses < np.median(losses)
     estimate = np.mean([terms[is_easy[rows]].sum() for rows, terms in draws])
     assert estimate == pytest.approx(sizes[is_easy].sum(), rel=0.1)
-
-
-@pytest.mark.parametrize("loss", ["exponential", "logit", "multinomial"])
-def test_a_factor_never_overflows_a_statistic(loss, monkeypatch):
-    # Separable rows reach losses that float32 rounds to zero, while their gradients are not.
-    X = np.random.default_rng(0).normal(size=(2000, 2))
-    shares, scaling = [], LossSampler.scaling
-
-    def checked(self, statistics):
-        exact = statistics["lanes"].astype(np.int64) * self._factors[:, None]
-        shares.append(np.abs(exact).max() / 2**31)
-        return scaling(self, statistics)
-
-    monkeypatch.setattr(LossSampler, "scaling", checked)
-    options = {"learning_rate": 2.0, "l2_regularization": 0.0, "min_leaf_weight": 0.0}
-    MarginBoostClassifier(loss=loss, subsample=0.1, max_leaf_nodes=4, **options).fit(X, X[:, 0] > 0)
-    assert len(shares) > 5
-    assert 0.01 < max(shares) < 0.6
 
 
 def test_repeated_rows_are_always_drawn_once():

@@ -1,6 +1,5 @@
 """What MarginBoost chooses by itself: its rounds, rate and scale."""
 
-import re
 import shutil
 from pathlib import Path
 
@@ -14,7 +13,6 @@ from threadpoolctl import threadpool_limits
 
 from distmargin import MarginBoostClassifier, load
 from distmargin.boosting import automatic
-from distmargin.boosting.tuning import tree_size
 
 EARLIER = Path(__file__).parents[2] / "models" / "v2" / "defaults"
 
@@ -121,17 +119,6 @@ def test_fits_that_earlier_defaults_began_carry_on(n_classes, tmp_path):
         model.set_params(callbacks=[lambda progress: progress.round == 20]).fit(X, y)
         np.testing.assert_allclose(model.truncated(3).predict_proba(X), third)
         assert log_loss(y, model.predict_proba(X)) < 0.9 * log_loss(y, third)
-
-
-@pytest.mark.parametrize("n_classes", [3, 7])
-def test_the_pilot_for_many_rows_is_the_same_tree(n_classes, monkeypatch):
-    (X, y), reasons = numbers(6000, n_classes), []
-    for many_rows in (10**6, 0):
-        monkeypatch.setattr(tree_size, "_MANY_ROWS", many_rows)
-        model = MarginBoostClassifier(n_estimators=1, **NO_TRIALS).fit(X, y, np.exp(3 * X[:, 0]))
-        reasons += model.trials_["reason"].tolist()
-    assert reasons[0] == reasons[1]
-    assert re.search(r"fits its rows with \d,\d{3} leaves", reasons[0])
 
 
 def test_a_given_number_of_rounds_begins_at_the_shares_and_is_calibrated():
