@@ -303,8 +303,10 @@ class RawRows:
         has_sets = self.algorithm.is_tuned and isinstance(self.objective, Classes)
         return HeldOutScores(evaluations if has_sets else (), self._factors)
 
-    def row_set(self, local: LabelledRows) -> RowSet:
-        return RowSet(local, self.observations.n_strata, self.collective, self.threads)
+    def row_set(self, local: LabelledRows, collective: Collective | None = None) -> RowSet:
+        return RowSet(
+            local, self.observations.n_strata, collective or self.collective, self.threads
+        )
 
 
 def _by_table(values: Array | None, tables: Sequence[Table]) -> Sequence[Array | None]:

@@ -11,7 +11,7 @@ from distmargin.compute.exact import ExactSums, to_fixed_point
 from distmargin.compute.threads import Threads
 from distmargin.trees.arrays import Hashes, Labels, Weights
 from distmargin.trees.binning.layout import FeatureLayout
-from distmargin.trees.binning.rows import BinnedRows, take
+from distmargin.trees.binning.rows import BinnedRows, join_lists, take
 
 
 @dataclass(frozen=True)
@@ -39,12 +39,23 @@ class LabelledRows:
         if is_kept.all():
             return self
         kept = np.flatnonzero(is_kept)
-        per_row: dict[str, Any] = {
-            name: values.take(kept, axis=0)
-            for name, values in vars(self).items()
-            if isinstance(values, np.ndarray)
-        }
+        per_row: dict[str, Any] = {k: v.take(kept, axis=0) for k, v in self._per_row().items()}
         return replace(self, binned=take(self.binned, kept), **per_row)
+
+    def gathered(self, collective: Collective) -> "LabelledRows":
+        """All ranks' rows, in their order. Every rank must call this."""
+        own = self._per_row()
+        found = collective.allgather(*own.values(), *self.binned[:3])
+        per_row: dict[str, Any] = {
+            name: np.concatenate([each[i] for each in found]) for i, name in enumerate(own)
+        }
+        blocks = [BinnedRows(*each[len(own) :]) for each in found]
+        dense = np.concatenate([each.dense for each in blocks])
+        binned = BinnedRows(dense, *join_lists(blocks, self.layout.has_sparse))
+        return replace(self, binned=binned, **per_row)
+
+    def _per_row(self) -> dict[str, Array]:
+        return {name: each for name, each in vars(self).items() if isinstance(each, np.ndarray)}
 
 
 class RowSet:

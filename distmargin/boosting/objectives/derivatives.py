@@ -107,10 +107,12 @@ class RowDerivatives:
             local = blocks.zeros(2 * n_leaves, np.int64, self._width)
             order, starts = np.empty(n_rows, np.uint32), np.zeros(n_leaves + 2, np.int64)
             _sort_by_leaf(self._rows.leaves, starts, order)
-            self._over_rows(
-                lambda a, b: sum_rows(order, *starts[starts[:-1].searchsorted([a, b])], local),
-                n_rows,
-            )
+
+            def sum_leaves(a: int, b: int) -> None:
+                a, b = starts[starts[:-1].searchsorted([a, b])].tolist()
+                sum_rows(order, a, b, local)
+
+            self._over_rows(sum_leaves, n_rows)
         sums = self._row_set.collective.allreduce(blocks.as_matrix(local)).reshape(n_leaves, 2, -1)
         if self._width == 2:
             sums[:, 0, 1], sums[:, 1, 1] = -sums[:, 0, 0], sums[:, 1, 0]

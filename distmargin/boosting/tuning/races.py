@@ -17,11 +17,13 @@ from distmargin._types import Array
 from distmargin.boosting.dataset import Dataset, Groups, RawRows, TakenRows
 from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.features.family import Derived, Recipe
+from distmargin.boosting.rows import LabelledRows
 from distmargin.boosting.tuning.plan import Plan
 from distmargin.boosting.tuning.tree_size import tree_size
 from distmargin.boosting.tuning.trial import Log, Trial, Tuning
 from distmargin.boosting.validation.calibration import next_scale
 from distmargin.boosting.validation.folds import N_FOLDS
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.trees.binning.edges import Bins
 from distmargin.trees.forest import Tree
@@ -32,6 +34,7 @@ _ROUNDS_PER_CHECK, _PATIENCE = 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
 _FINAL_CELLS, _FINAL_ROWS, _FINAL_ROUNDS = 2**24, 2**17, 30
 _FINAL_HELD_OUT, _FINAL_FOLDS = 2500, 3  # few rows meet on several folds
+_MOST_GATHERED = 2 * _FINAL_ROWS
 _WIDEST_ROW = 110
 _RANKING_BINS, _RANKING_ROUNDS = 31, 4
 _RANKING_SIZE = 4  # times the usual leaves, so that each of many recipes gets its chance
@@ -68,6 +71,8 @@ class _Heat(NamedTuple):
 class _Sample(NamedTuple):
     rows: TakenRows
     splits: list[Array]  # which rows each holds out
+    # Exchanges would take far longer than a few rows' trial, so each rank runs it on all of them.
+    is_gathered: bool
 
 
 class Races:
@@ -173,7 +178,10 @@ class Races:
             is_drawn = draw(raw.observations.keys, salt, share) | raw.observations.is_needed
             rows = np.flatnonzero(is_drawn & (raw.observations.weights > 0))
             splits = raw.folds.splits(1 / N_FOLDS, len(self._final.splits), rows)
-            self._samples[share] = _Sample(raw.take(rows), splits) if splits else None
+            self._samples[share] = None
+            if splits:  # its rows are many only if they are repeated
+                is_few = raw.collective.count(len(rows)) <= _MOST_GATHERED
+                self._samples[share] = _Sample(raw.take(rows), splits, is_few)
         return self._samples[share]
 
     def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
@@ -212,13 +220,25 @@ class Races:
         cells = min(raw.size.cells_per_row, _WIDEST_ROW)
         size = raw.size._replace(n_rows=raw.size.n_rows * share, cells_per_row=cells)
         params = plan.round_params(raw, size)
-        return Trial(raw, params, Dataset(features.bins, rows).split(is_held_out), rounds)
+        rows, is_held_out, collective = self._placed(sample, rows, is_held_out)
+        dataset = Dataset(features.bins, rows).split(is_held_out)
+        return Trial(raw, params, dataset, rounds, collective)
+
+    def _placed(
+        self, sample: _Sample, rows: LabelledRows, is_held_out: Array
+    ) -> tuple[LabelledRows, Array, Collective]:
+        """A sample's rows where its trials run."""
+        collective = self._raw.collective
+        if collective.size == 1 or not sample.is_gathered:
+            return rows, is_held_out, collective
+        return rows.gathered(collective), collective.joined(is_held_out), collective.apart()
 
     def _run(self, candidate: Candidate, share: float, n_rounds: int, split: int) -> Outcome:
         sample = self._sample(share)
         assert sample is not None
         blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[sample.splits[split]])
         trial = self._trial(candidate, self.features(candidate), share, split)
+        blocks = self._raw.collective.joined(blocks) if sample.is_gathered else blocks
         return _best_of(trial, n_rounds, blocks)
 
     def _tree_size(self, share: float) -> int:
@@ -228,7 +248,9 @@ class Races:
             plain = Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
             groups = self.inputs(plain.max_bins)[1]
             rows = raw.binned(self.features(plain), groups, plain.ignored, sample.rows)
-            self._first_leaves, _ = tree_size(raw, rows, sample.splits[0], raw.size.n_rows * first)
+            rows, is_held_out, collective = self._placed(sample, rows, sample.splits[0])
+            n_rows = raw.size.n_rows * first
+            self._first_leaves, _ = tree_size(raw, rows, is_held_out, n_rows, collective)
         # Half the fit's size, because long steps on large trees would learn mostly noise.
         leaves = max(
             round(self._first_leaves * math.sqrt(share / first) / 2),

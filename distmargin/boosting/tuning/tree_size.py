@@ -18,6 +18,7 @@ from distmargin.boosting.learners.rounding import Rounding
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import Pilot
 from distmargin.compute import blocks
+from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.compute.jit.kernel import kernel
@@ -34,7 +35,7 @@ _GROWTH = 0.8  # the power of the rows with which its sizes grow
 
 
 def tree_size(
-    raw: RawRows, rows: LabelledRows, is_held_out: Array, n_rows: float
+    raw: RawRows, rows: LabelledRows, is_held_out: Array, n_rows: float, collective: Collective
 ) -> tuple[int, str]:
     """The leaves for the fit's algorithm, and the reason. Every rank must call this."""
     size, share = raw.size, min(_MOST_ROWS / n_rows, 1)
@@ -42,7 +43,7 @@ def tree_size(
         is_drawn = draw(rows.hashes, seed_for("pilot's rows"), share) | raw.observations.is_heavy
         is_drawn &= rows.weights > 0
         rows, is_held_out = rows.where(is_drawn), is_held_out[is_drawn]
-    row_set = raw.row_set(rows)
+    row_set = raw.row_set(rows, collective)
     per_tree, _ = automatic.feature_shares(raw.params, size, raw.objective.feature_share)
     codes, salt = (
         raw.algorithm.class_codes(row_set.n_classes),

@@ -8,6 +8,7 @@ import numpy as np
 from distmargin.boosting.dataset import Dataset, RawRows
 from distmargin.boosting.settings import RoundParams
 from distmargin.boosting.validation.evaluation import Evaluation
+from distmargin.compute.comm.collective import Collective
 from distmargin.engines.state import Decision
 from distmargin.trees.forest import Tree
 
@@ -54,13 +55,21 @@ class Trial:
     """Every rank must make every call, the constructor's too."""
 
     def __init__(
-        self, raw: RawRows, params: RoundParams, dataset: Dataset, rounds: Sequence[list[Tree]] = ()
+        self,
+        raw: RawRows,
+        params: RoundParams,
+        dataset: Dataset,
+        rounds: Sequence[list[Tree]] = (),
+        collective: Collective | None = None,
     ) -> None:
-        """It begins after a warm start's `rounds`."""
+        """It begins after a warm start's `rounds`. A `collective` replaces the fit's."""
         assert dataset.validation is not None
-        self.held_out = Evaluation(raw.row_set(dataset.validation), dataset.bins, raw.objective)
+        held_out = raw.row_set(dataset.validation, collective)
+        self.held_out = Evaluation(held_out, dataset.bins, raw.objective)
         self.gains = np.zeros(len(dataset.bins.categorical))  # of each feature's splits
-        self._booster = raw.algorithm(raw.row_set(dataset.training), raw.objective, params)
+        self._booster = raw.algorithm(
+            raw.row_set(dataset.training, collective), raw.objective, params
+        )
         self.rounds, trees = [*rounds], [tree for each in rounds for tree in each]
         self._booster.replay(trees)
         if trees:

@@ -70,7 +70,7 @@ def choose_size(raw: RawRows, plan: Plan, dataset: Dataset, log: Log) -> Tuning[
 
     def run() -> tuple[int, str]:
         (is_held_out,) = raw.folds.splits(1 / N_FOLDS) or [np.zeros(len(dataset.training), bool)]
-        return tree_size(raw, dataset.training, is_held_out, raw.size.n_rows)
+        return tree_size(raw, dataset.training, is_held_out, raw.size.n_rows, raw.collective)
 
     leaves, reason = yield from log.result(("size", repr(plan)), run)
     yield from log.decide(f"max_leaf_nodes={leaves}", True, reason)

@@ -49,6 +49,12 @@ class Collective:
         mailbox = Mailbox(1)
         return cls(0, mailbox, within_process(0, [mailbox]), memory_limit=memory_limit)
 
+    def apart(self) -> "Collective":
+        """This rank as a group of its own, which is still aborted with the others."""
+        alone = Collective.alone(self.memory_limit)
+        alone._mailbox = self._mailbox
+        return alone
+
     def begin_exchange(self) -> None:
         self._mailbox.check()
         self.exchanges += 1
@@ -84,6 +90,10 @@ class Collective:
             distance *= 2
         starts = ((peer - rank) % size * count for peer in range(size))
         return [held[start : start + count] for start in starts]
+
+    def joined(self, array: Array) -> Array:
+        """Every rank's array, end to end."""
+        return np.concatenate([each for (each,) in self.allgather(array)])
 
     def gather(self, *arrays: Array, root: int = 0) -> list[Arrays]:
         """Every rank's arrays on `root`; the other ranks receive nothing."""

@@ -51,7 +51,8 @@ class OwnedRows:
 
     def __init__(self, source: BinnedRows, collective: Collective, threads: Threads) -> None:
         self._collective, self._threads, self._most_rows = collective, threads, len(source.dense)
-        self.rows, self.statistics = source._replace(dense=source.dense[:0]), np.empty(0)
+        self.rows = source._replace(dense=source.dense[:0])
+        self.statistics: Array = np.empty(0)
         self.order = self.spare = np.empty(0, np.uint32)
         self._outgoing: tuple[Array, Array] | None = None
 
