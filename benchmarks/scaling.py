@@ -143,7 +143,7 @@ def wide_svms(clock: Stopwatch) -> Iterator[str]:
         models.append(make().fit(in_process(X, y, 8), "label"))
         assert all(model.duality_gap_ <= model.tol for model in models)
         rounds = ", ".join(str(len(model.history_)) for model in models)
-        lines.append(row(name, f"{local:.3g}", f"{apart:.3g}", f"{apart / local:.1f}", rounds))
+        lines.append(row(name, f"{local:.3g}", f"{apart:.3g}", f"{apart / local:.2f}", rounds))
     yield "\n".join(lines)
 
 

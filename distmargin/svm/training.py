@@ -31,6 +31,7 @@ from distmargin.svm.features.scaling import (
     total_variance,
 )
 from distmargin.svm.features.texts import agree_on_terms, load_with_texts
+from distmargin.svm.first_rank import handed_over, on_first_rank, suits_one_rank
 from distmargin.svm.model.space import KernelSpace, LinearSpace, Model, Space
 from distmargin.svm.solvers.newton import ProxHistory
 from distmargin.svm.solvers.risks import HingeRisk, Risk, Task
@@ -98,8 +99,10 @@ def train(
         yield linear
         task = task._replace(history=history)
         rows = rows_of(shard, coding, linear.units, threads)
-        rounds = risk.rounds(rows, task, linear.start_from(model))
-        yield from certify(rounds, params, n_rounds)
+        if is_alone := suits_one_rank(rows, risk, task, data):
+            rows, task = handed_over(rows, task)
+        solutions = certify(_linear_rounds(linear, rows, risk, task, model), params, n_rounds)
+        yield from on_first_rank(solutions, collective) if is_alone else solutions
         return
 
     draw = LandmarkDraw(shard, settings.kernel.n_landmarks, params.seed, collective, threads)
@@ -114,7 +117,7 @@ def train(
             labels=landmarks.labels, weights=landmarks.weights, collective=Collective.alone()
         )
         solutions = certify(_exact_rounds(space, risk, task, start), params, n_rounds)
-        yield from _on_first_rank(solutions, collective)
+        yield from on_first_rank(solutions, collective)
     else:
         basis = Basis(kernel, space.points, collective, threads)
         features = basis.features(coding, chunks_of(shard.tables), dtype)
@@ -165,6 +168,13 @@ def _descends_on_gram(risk: Risk, task: Task) -> TypeGuard[HingeRisk]:
     return isinstance(risk, HingeRisk) and task.params.solver != "newton"
 
 
+def _linear_rounds(
+    space: LinearSpace, rows: FeatureRows, risk: Risk, task: Task, model: Model | None
+) -> Iterator[SolverRound]:
+    """A generator, so that a rank that draws no round sets up no problem."""
+    yield from risk.rounds(rows, task, space.start_from(model))
+
+
 def _exact_rounds(
     space: KernelSpace, risk: Risk, task: Task, start: Array | None
 ) -> Iterator[SolverRound]:
@@ -189,13 +199,3 @@ def _rounds_in(
     for each in risk.rounds(FeatureRows.of_dense(features), task, start):
         # Another attempt may find other pivots, in which a history would mean nothing.
         yield each._replace(coef=functools.partial(on_landmarks, each.coef), history=None)
-
-
-def _on_first_rank(solutions: Iterator[Solution], collective: Collective) -> Iterator[Solution]:
-    """Only rank 0 draws the solutions. An exchange after each lets the fit be stopped."""
-    if collective.rank == 0:
-        for solution in solutions:
-            yield solution
-            collective.count(1)
-    while collective.count(0):
-        pass

@@ -282,9 +282,8 @@ class DaskEngine:
                 report = self._report(group, 0, taken)
                 if report["has_started"] and report["n_callers"] == len(tasks) - 1:
                     self._watchdog.ranks = group.addresses
-                events = pickle.loads(report["events"])
-                taken += len(events)
-                yield from (event for _, event in events)
+                taken += len(report["events"])
+                yield from (event for _, event in report["events"])
             self._watchdog.check(group.addresses)
             self._check_paused(group, [tasks.index(task) for task in running])
             if not done:  # or more outcomes may be waiting, after slow callbacks

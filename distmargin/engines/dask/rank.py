@@ -15,7 +15,7 @@ from typing import Any
 
 import distributed
 from distributed.comm import Comm, get_address_host
-from distributed.protocol import pickle
+from distributed.protocol import pickle, to_serialize
 
 from distmargin.compute.comm.collective import AbortedError, Collective
 from distmargin.compute.comm.mailbox import Mailbox
@@ -105,7 +105,8 @@ def _report(key: str, first: int) -> dict[str, Any]:
     return {
         "has_started": inbox.has_started,
         "n_callers": len(inbox.callers),
-        "events": pickle.dumps(inbox.events_from(first)),
+        # Like a task's result: arrays are not copied, and the scheduler only passes them on.
+        "events": to_serialize(inbox.events_from(first)),
     }
 
 

@@ -46,7 +46,7 @@ _BIAS_ON_RANKS = 30.0  # towards high rates, without which common features swing
 _MIN_SHARE = 1e-9
 _LOOKAHEAD = 4
 # A further sweeper slows convergence and has a copy to merge, so it needs this much to do.
-_CELLS_PER_FEATURE, _MIN_CELLS = 32, 2**18
+CELLS_PER_FEATURE, _MIN_CELLS = 32, 2**18
 
 
 class Pace:
@@ -116,7 +116,7 @@ class Descent:
         self._problem, self._iterate = problem, iterate
         self._random = np.random.default_rng([seed, problem.collective.rank])
         cells = len(problem.examples.rows.values)
-        worthwhile = cells // max(_CELLS_PER_FEATURE * problem.n_features, _MIN_CELLS)
+        worthwhile = cells // max(CELLS_PER_FEATURE * problem.n_features, _MIN_CELLS)
         n_copies = max(1, min(problem.threads.count, worthwhile))
         has_several_ranks = problem.collective.count(int(problem.n_rows > 0)) > 1
         self._rates = (_FeatureRates if has_several_ranks else _EvenRates)(problem, n_copies)
