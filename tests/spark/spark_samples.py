@@ -2,11 +2,15 @@
 
 import contextlib
 import os
+import shutil
 import signal
+import sys
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pytest
 from pyspark.sql import SparkSession
 from pyspark.sql.pandas.types import from_arrow_schema
 
@@ -27,6 +31,25 @@ SETTINGS = {
     "spark.sql.codegen.wholeStage": "false",
     "spark.sql.execution.arrow.maxRecordsPerBatch": "150",
 }
+DYNAMIC = {
+    "spark.dynamicAllocation.enabled": "true",
+    "spark.dynamicAllocation.shuffleTracking.enabled": "true",
+    "spark.dynamicAllocation.initialExecutors": 0,
+    "spark.dynamicAllocation.maxExecutors": 2,
+    "spark.executor.cores": 1,
+}
+
+
+@contextlib.contextmanager
+def environment():
+    """The variables under which Spark's processes find this Python and stay on loopback."""
+    if not (shutil.which("java") or "JAVA_HOME" in os.environ):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Spark needs Java")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
+        patch.setenv("PYSPARK_PYTHON", sys.executable)
+        patch.setenv("PYTHONPATH", str(Path(__file__).parents[2]), prepend=os.pathsep)
+        yield
 
 
 @contextlib.contextmanager
@@ -49,6 +72,12 @@ def ranks_of(frame):
 
     (ranks,) = engine_for(Part(frame, "label"), None, None).attempt(program)
     return pd.DataFrame(ranks, columns=["process", "rows", "threads", "host"])
+
+
+def executor_of(worker):
+    executor = next(each for each in worker.parents() if each.name() == "java")
+    assert os.getpid() in [each.pid for each in executor.parents()]
+    return executor
 
 
 def on_spark(spark, frame):

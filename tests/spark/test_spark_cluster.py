@@ -1,7 +1,6 @@
 """Spark with executors in processes of their own."""
 
 import json
-import os
 import runpy
 import subprocess
 import sys
@@ -16,7 +15,7 @@ import pytest
 from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 from samples import NO_TRIALS, mixed_frame
-from spark_samples import SETTINGS, on_spark, ranks_of, running, trees_of
+from spark_samples import DYNAMIC, SETTINGS, executor_of, on_spark, ranks_of, running, trees_of
 
 import distmargin
 from distmargin import AdaBoostMEClassifier, MarginBoostClassifier
@@ -26,12 +25,6 @@ from distmargin.engines.spark import jvm
 
 JOBS = Path(__file__).parents[2] / "jobs"
 ALL_EXECUTORS = {"spark.scheduler.minRegisteredResourcesRatio": 1}
-
-
-def executor_of(worker):
-    executor = next(each for each in worker.parents() if each.name() == "java")
-    assert os.getpid() in [each.pid for each in executor.parents()]
-    return executor
 
 
 @pytest.mark.acceptance
@@ -72,15 +65,6 @@ def test_covertype_job(spark_environment, tmp_path):
     assert trees_of(model, test) == trees_of(local, test)
     metrics = json.loads((tmp_path / "output" / "metrics.json").read_text())["marginboost"]
     assert metrics["test_error"] == pytest.approx(1 - local.score(test, "label"))
-
-
-DYNAMIC = {
-    "spark.dynamicAllocation.enabled": "true",
-    "spark.dynamicAllocation.shuffleTracking.enabled": "true",
-    "spark.dynamicAllocation.initialExecutors": 0,
-    "spark.dynamicAllocation.maxExecutors": 2,
-    "spark.executor.cores": 1,
-}
 
 
 @pytest.mark.acceptance

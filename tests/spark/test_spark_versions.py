@@ -28,9 +28,9 @@ def installed(version):
 @pytest.mark.parametrize(
     ("version", "file", "selection"),
     [
-        ("3.5.10", "test_spark_session.py", ONCE),
+        ("3.5.10", "classic", ONCE),
         ("3.5.10", "test_spark_cluster.py", "separate_executors or from_no_executors"),
-        ("4.0.5", "test_spark_session.py", ONCE),
+        ("4.0.5", "classic", ONCE),
         ("4.0.5", "test_spark_connect.py", "TestLocalServer"),
     ],
 )

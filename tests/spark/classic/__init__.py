@@ -1,0 +1,1 @@
+"""Tests in a classic session. They are a package so that they can share it."""
