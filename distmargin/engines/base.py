@@ -43,6 +43,11 @@ class Engine(Protocol):
         """Let go of whatever was kept for another attempt."""
 
 
+def no_rounds(*arguments: object) -> Iterator[Any]:
+    """The program that only has its engine connect the ranks and read their rows."""
+    return iter(())
+
+
 def thread_count(n_jobs: int | None, available: int) -> int:
     """Read `n_jobs` as scikit-learn does, except that None means all."""
     if n_jobs is None:

@@ -14,7 +14,7 @@ from distmargin.compute.jit.watch import Compiling
 from distmargin.data import findings
 from distmargin.data.fingerprint import Fingerprint
 from distmargin.engines import config
-from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError
+from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError, no_rounds
 from distmargin.engines.checkpoint import Checkpoint
 from distmargin.engines.relaying import Remark, with_remarks
 from distmargin.engines.state import (
@@ -106,7 +106,7 @@ class _Fit:
     def _attempt(self) -> bool:
         """Returns whether the fit is over. It is not if a callback has only ended the tuning."""
         # After a stop, another attempt only lets the engine check the rows behind the model.
-        program = _no_rounds if self._is_stopped else self._program()
+        program = no_rounds if self._is_stopped else self._program()
         events = self._engine.attempt(functools.partial(with_remarks, program))
         with contextlib.closing(events):
             for event in events:
@@ -213,10 +213,6 @@ class _CheckpointedFit(_Fit):
         if not n_rounds:
             return f"No round had finished, so the checkpoint {name} is not written yet."
         return f"The checkpoint {name} holds {n_rounds} rounds, and the same call resumes from it."
-
-
-def _no_rounds(*arguments: object) -> Iterator[Any]:
-    return iter(())
 
 
 @contextlib.contextmanager

@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import socket
+import tempfile
 from pathlib import Path
 from unittest import mock
 
@@ -22,7 +23,7 @@ from pyspark.ml.feature import VectorAssembler
 from pyspark.ml.tuning import CrossValidator, ParamGridBuilder
 from pyspark.sql import SparkSession
 from samples import mixed_frame, numbers
-from spark_samples import SETTINGS, column_of, on_spark, ranks_of, trees_of
+from spark_samples import DYNAMIC, SETTINGS, column_of, executor_of, on_spark, ranks_of, trees_of
 
 from distmargin import LinearMultiSVC, MarginBoostClassifier
 from distmargin.data.part import Part
@@ -167,21 +168,74 @@ class TestLocalServer:
             list(engine_for(Part(frame, "label"), None, None).attempt(program))
 
 
+def assert_fits_as_one_process(frame):
+    expected = trees_of(booster().fit(ROWS, "label"), ROWS)
+    assert trees_of(booster().fit(frame, "label"), ROWS) == expected
+
+
 @slow
-@pytest.mark.parametrize(
-    ("settings", "n_ranks"),
-    [
-        pytest.param(
-            {"spark.default.parallelism": 6, "spark.scheduler.minRegisteredResourcesRatio": 1},
-            2,
-            id="fewer slots than the default parallelism",
-        ),
-        pytest.param({"spark.dynamicAllocation.enabled": "true"}, 1, id="dynamic allocation"),
-    ],
-)
-def test_separate_executors(spark_environment, settings, n_ranks):
+def test_fewer_slots_than_the_default_parallelism(spark_environment):
+    settings = {"spark.default.parallelism": 6, "spark.scheduler.minRegisteredResourcesRatio": 1}
     with served("local-cluster[2,1,1024]", {"spark.cores.max": 2, **settings}) as spark:
-        frame = on_spark(spark, ROWS)
-        expected = trees_of(booster().fit(ROWS, "label"), ROWS)
-        assert trees_of(booster().fit(frame, "label"), ROWS) == expected
-        assert len(ranks_of(frame)) == n_ranks
+        assert_fits_as_one_process(frame := on_spark(spark, ROWS))
+        assert len(ranks_of(frame)) == 2
+
+
+@slow
+class TestDynamicAllocation:
+    @pytest.fixture(scope="class")
+    @staticmethod
+    def spark(spark_environment):
+        """Spark would grant three executors, but the cluster has room for two."""
+        settings = {**DYNAMIC, "spark.dynamicAllocation.maxExecutors": 3}
+        with served("local-cluster[2,1,1024]", settings) as session:
+            yield session
+
+    @pytest.fixture
+    def frame(self, spark):
+        return on_spark(spark, ROWS).repartition(2)
+
+    def test_a_fit_starts_from_no_executors_and_uses_all(self, frame):
+        with dask.config.set({"distmargin.timeouts.executors": "1h"}):
+            ranks = ranks_of(frame)
+        assert len({executor_of(psutil.Process(each)).pid for each in ranks["process"]}) == 2
+        assert (ranks["rows"].sum(), ranks["rows"].all()) == (len(ROWS), True)
+        assert_fits_as_one_process(frame)
+
+    def test_a_fit_makes_do_with_the_executors_that_come(self, frame):
+        with dask.config.set({"distmargin.timeouts.executors": 15}):
+            ranks = ranks_of(frame.repartition(5))
+        assert (len(ranks), ranks["rows"].sum()) == (2, len(ROWS))
+
+    def test_errors_reach_the_client_and_end_the_meeting(self, spark, frame, caplog):
+        before = set(Path(tempfile.gettempdir()).glob("distmargin-" + "?" * 32))
+        with pytest.raises(ValueError, match="y is missing"):
+            booster().fit(frame, "colour")
+        with pytest.raises(ValueError, match="0 samples"):
+            booster().fit(frame.limit(0), "label")
+        rows = spark.range(0, 1000, 1, 2).selectExpr(
+            "if(id < 990, id, raise_error('a bad row')) x", "id % 2 label"
+        )
+        with pytest.raises(PySparkException, match="a bad row"):
+            booster().fit(rows, "label")
+        assert "Carrying on" not in caplog.text
+        assert set(Path(tempfile.gettempdir()).glob("distmargin-" + "?" * 32)) <= before
+
+    def test_one_task_trains_if_the_server_has_another_version(self, frame, caplog, monkeypatch):
+        monkeypatch.setattr("distmargin.engines.spark.server.__version__", "0.0")
+        assert ranks_of(frame)["rows"].tolist() == [len(ROWS)]
+        assert "One task will train on all rows" in caplog.text
+
+    @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+    def test_a_lost_rank_is_a_loss_and_the_next_attempt_succeeds(self, frame, blow, tmp_path):
+        def program(data, collective, threads):
+            if collective.rank == 1 and not fired.exists():
+                fired.touch()
+                os.kill(os.getpid(), blow)
+            yield collective.count(1)
+
+        fired, engine = tmp_path / "fired", engine_for(Part(frame, "label"), None, None)
+        with dask.config.set({"distmargin.timeouts.frozen": 5}), pytest.raises(WorkerLostError):
+            list(engine.attempt(program))
+        assert fired.exists()
+        assert list(engine.attempt(program)) == [2]

@@ -14,6 +14,13 @@ from distmargin.engines.spark.listener import LOOPBACK, Network, new_security
 from distmargin.engines.spark.versions import setting
 
 
+class SlotsTakenError(Exception):
+    """Some of an ordinary stage's tasks have begun, and the rest find no slot."""
+
+    def __init__(self, n_begun: int) -> None:
+        self.n_begun = n_begun
+
+
 class Application:
     """What its settings tell, in a classic session or through Spark Connect."""
 
@@ -27,6 +34,12 @@ class Application:
         if not self._is_local:
             self.host = setting(session, "spark.driver.host").strip("[]")
             self.bind_host = setting(session, "spark.driver.bindAddress", self.host).strip("[]")
+
+    def most_slots(self, per_executor: float) -> float:
+        """The slots beyond which dynamic allocation will not go."""
+        executors = float(setting(self.session, "spark.dynamicAllocation.maxExecutors", "inf"))
+        cores = float(setting(self.session, "spark.cores.max", "inf"))
+        return min(executors * per_executor, cores / self.task_cpus)
 
     def new_network(self, deadlines: Deadlines) -> Network:
         return Network(self.host, self._is_local, config.ports(), new_security(), deadlines)
@@ -65,12 +78,8 @@ class Slots:
         return slots
 
     def _limit(self) -> float:
-        """The slots beyond which dynamic allocation will not go, as far as that is known yet."""
-        executors = float(setting(self._session, "spark.dynamicAllocation.maxExecutors", "inf"))
-        cores = float(setting(self._session, "spark.cores.max", "inf"))
         slots, present = self.count(), jvm.count_executors(self._session)
-        by_executors = executors * slots / present if slots and present else math.inf
-        return min(by_executors, cores / self._application.task_cpus)
+        return self._application.most_slots(slots / present if slots and present else math.inf)
 
     def _idle(self, n_tasks: int) -> None:
         """Spark adds executors only for tasks that wait, so these sleep until they are cancelled.

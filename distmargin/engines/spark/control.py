@@ -22,7 +22,7 @@ class Report(enum.Enum):
     EVENT = enum.auto()  # one of rank 0's events
     FINISHED = enum.auto()
     FAILED = enum.auto()  # the packed error
-    LOST = enum.auto()  # noted by the driver itself, with the reason
+    LOST = enum.auto()  # the reason why the driver and a rank have no connection
 
 
 class ControlChannel:

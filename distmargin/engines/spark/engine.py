@@ -11,7 +11,7 @@ from distmargin.data.spill import Spill
 from distmargin.engines.base import ClusterError, Engine, Program, Stop, WorkerLostError
 from distmargin.engines.config import Deadlines, spill_allowance
 from distmargin.engines.spark.batches import local_directory
-from distmargin.engines.spark.cluster import Application, Slots
+from distmargin.engines.spark.cluster import Application, Slots, SlotsTakenError
 from distmargin.engines.spark.connect import ConnectEngine
 from distmargin.engines.spark.control import Report
 from distmargin.engines.spark.job import POLL_SECONDS, Job, holding_slots
@@ -40,13 +40,6 @@ def spark_engine(
     return engine(Placement(training, evaluation, spill), local_evaluation, n_jobs)
 
 
-class _SlotsTakenError(Exception):
-    """Some of an ordinary stage's tasks have begun, and the rest find no slot."""
-
-    def __init__(self, n_begun: int) -> None:
-        self.n_begun = n_begun
-
-
 class SparkEngine:
     """Runs one rank for each partition, or for each task slot if those are fewer.
 
@@ -72,7 +65,7 @@ class SparkEngine:
         while True:
             try:
                 return (yield from self._run(program))
-            except _SlotsTakenError as shortage:
+            except SlotsTakenError as shortage:
                 self._size = shortage.n_begun
 
     def close(self) -> None:
@@ -126,7 +119,7 @@ class SparkEngine:
             stage.check_progress(deadlines.slow)
         elif not self._is_barrier and waited > deadlines.executors:
             # The other slots may belong to a fit that waits for ours.
-            raise _SlotsTakenError(roster.n_arrived)
+            raise SlotsTakenError(roster.n_arrived)
         elif waited > deadlines.slow:
             raise ClusterError(
                 f"Only {roster.n_arrived} of {self._size} tasks have begun after "

@@ -26,8 +26,10 @@ from distmargin.engines.local import machine_memory
 from distmargin.engines.spark.batches import BatchDecoder
 from distmargin.engines.spark.control import ControlChannel, Report
 from distmargin.engines.spark.listener import Listener, Network
+from distmargin.engines.spark.meeting import attend
 
 _END_OF_INPUT = OSError, EOFError, pa.ArrowInvalid
+_TOO_LATE = "distmargin: The task came too late to join its fit."
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Assignment:
     size: int
     network: Network
     driver: str | None  # its listener's address. A Spark Connect client has none
+    meeting: str | None = None  # where ranks with no driver meet, outside a barrier stage
 
     def run(self, batches: Iterable[Any]) -> list[tuple[Report, Any]]:
         """Returns the reports that had no other way to the driver.
@@ -71,6 +74,12 @@ class _Rank:
         greeting = await comm.read()
         sender = greeting["source"], greeting["address"], greeting["beat"]
         await transport.receive(comm, self.mailbox, *sender)
+
+    def cannot_reach_driver(self, error: OSError) -> str:
+        return (
+            f"Executor {self.host} cannot reach the driver ({error}). Allow TCP to it on any "
+            "port, or on distmargin.ports, and check spark.driver.host."
+        )
 
     def connect(self, listener: Listener, addresses: Sequence[str]) -> transport.Connections:
         network = self.assignment.network
@@ -140,12 +149,10 @@ class _DriverLink:
         if (addresses := self._orders.get()) is None:
             if self._failure is not None:
                 raise ConnectionError(
-                    f"distmargin: Executor {self._rank.host} cannot reach the driver "
-                    f"({self._failure}). Allow TCP to it on any port, or on distmargin.ports, and "
-                    "check spark.driver.host."
+                    f"distmargin: {self._rank.cannot_reach_driver(self._failure)}"
                 )
             # Spark runs a failed task again outside a barrier stage, which must not then succeed.
-            raise RuntimeError("distmargin: The task came too late to join its fit.")
+            raise RuntimeError(_TOO_LATE)
         peers = self._rank.connect(self._listener, addresses)
         try:
             with watch.reporting(self._tell_of_compiling):
@@ -187,8 +194,17 @@ def _run_unattended(
     rank: _Rank, listener: Listener, batches: Iterable[Any]
 ) -> list[tuple[Report, Any]]:
     """Run a rank that meets the others through Spark, and reports only in its task's result."""
-    addresses = [listener.address]
-    if rank.assignment.size > 1:
+    given, addresses = rank.assignment, [listener.address]
+    if given.meeting is not None:
+        # Spark runs a failed task again, which must fail too, so that Spark ends the others.
+        if TaskContext.get().attemptNumber():
+            raise RuntimeError(_TOO_LATE)
+        attending = attend(given.meeting, given.network, rank.number, listener.address)
+        try:
+            addresses = asyncio.run_coroutine_threadsafe(attending, listener.loop).result()
+        except OSError as error:
+            return [(Report.LOST, rank.cannot_reach_driver(error))]
+    elif given.size > 1:
         addresses = BarrierTaskContext.get().allGather(listener.address)
     peers = rank.connect(listener, addresses)
     try:
