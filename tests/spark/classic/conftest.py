@@ -1,15 +1,22 @@
 """One session, and its frames."""
 
+import importlib
+
 import numpy as np
 import pytest
 from pyspark.ml.linalg import Vectors
 from spark_samples import environment, on_spark, running
+
+from distmargin.engines.spark.versions import VERSION
 
 from .rows import FRAME, X, Y
 
 
 @pytest.fixture(scope="package")
 def spark():
+    if VERSION >= (4, 0):
+        # Imported in a test whose warnings are errors, it would turn Spark Connect off for good.
+        importlib.import_module("pyspark.testing.utils")
     with environment(), running("local[2]") as session:
         yield session
 
