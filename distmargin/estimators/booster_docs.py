@@ -28,7 +28,7 @@ SHARED_DOCUMENTATION = """
     min_leaf_weight : float or "auto"
         The least curvature (MarginBoost and GentleBoost) or boosting weight of a leaf. Boosting
         weights are normalised to the total of the sample weights. "auto" is a hundredth of the mean
-        weight.
+        weight, and 20 times that weight for a regressor with `times`.
     l2_regularization : float or "auto"
         Added to a leaf's weight or curvature wherever that divides. A number is in the weights' own
         units, and "auto" in mean weights of the distinct rows. For GentleBoost it is 0.01, and for
@@ -111,7 +111,7 @@ SHARED_DOCUMENTATION = """
         Columns that no tree splits on, though derived ones may use them. "auto" takes a frame's
         columns of whole numbers that all differ, if they are named as ids. MarginBoost also takes
         any other such column, and with `times` any date, unless a trial shows that it helps. A
-        regressor keeps a date unless a trial shows that it harms.
+        regressor keeps its dates, which may hold a trend.
         Where columns match by name, rows to predict may lack one that nothing uses.
     class_weight : dict, "balanced" or None
         Factors on the sample weights of each class. "balanced" gives every class the same total.

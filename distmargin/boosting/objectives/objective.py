@@ -63,7 +63,7 @@ class Objective(ABC):
     perfect_loss: ClassVar[float] = 1e-7  # its scores resolve no less
     fewest_raced_leaves: ClassVar[int] = 8  # of the trees on which the tuner compares columns
     raced_rate: ClassVar[float] = 0.5  # of those trees
-    has_trends: ClassVar[bool] = False  # so a date must prove its harm, and not its use
+    has_trends: ClassVar[bool] = False  # so a date needs no trial to stay
     feature_share: ClassVar[float] = 0.4  # that a node of narrow rows may split on
     n_scores: int  # of each row
 

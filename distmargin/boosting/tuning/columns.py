@@ -32,6 +32,7 @@ class ColumnTuner:
         self._raw, self._races, self._log, self.best = raw, races, log, first
         self._names = raw.schema.display_names() if raw.schema.column_names else None
         self._left_out = _named(raw, "ignored_features") or frozenset()  # as sources too
+        self._doubted_dates: set[int] = set()
 
     def run(self) -> Tuning[Candidate]:
         raw, params = self._raw, self._raw.params
@@ -47,7 +48,7 @@ class ColumnTuner:
             self._take(presumed_recipes(raw, self._bins(), self._left_out))
         if has_trials:
             # A trend may show only once the calendar explains the rest.
-            yield from self._try_switching(self._dates())
+            yield from self._try_columns(self._doubted_dates)
             # Only now, since statistics often tell as much as a low penalty, with less noise.
             yield from self._try_category_penalty()
             yield from self._try_all_bins()
@@ -83,26 +84,19 @@ class ColumnTuner:
             yield from self._log.decide(
                 f"column {self._name(feature)}", False, "it only identifies rows"
             )
-        doubtful = sorted(ids - named - set(self._raw.dates)) if has_trials else []
-        doubtful = doubtful if len(doubtful) <= _MOST_PROPOSALS else []
-        self.best = replace(self.best, ignored=self.best.ignored | named | set(doubtful))
-        if has_trials and not self._raw.objective.has_trends:
-            self.best = replace(self.best, ignored=self.best.ignored | set(self._dates()))
-        yield from self._try_switching(doubtful)
-        self._left_out = self.best.ignored & ids - set(self._raw.dates)
+        dates = set(self._raw.dates)
+        doubtful = ids if self._raw.objective.has_trends else ids | dates
+        doubtful -= named | self._raw.directions.keys()
+        doubtful = doubtful if has_trials and len(doubtful) <= _MOST_PROPOSALS else set()
+        self.best = replace(self.best, ignored=self.best.ignored | named | doubtful)
+        yield from self._try_columns(doubtful - dates)
+        self._left_out = self.best.ignored & ids
+        self._doubted_dates = doubtful & dates
 
-    def _dates(self) -> list[int]:
-        """Those that trials may leave out."""
-        dates = [each for each in self._raw.dates if each not in self._raw.directions]
-        is_open = self._raw.params.ignored_features == "auto" and len(dates) <= _MOST_PROPOSALS
-        return dates if is_open else []
-
-    def _try_switching(self, features: list[int]) -> Tuning[None]:
-        """Take each column in if it is left out, or else leave it out."""
-        for feature in features:
-            choice = "column" if feature in self.best.ignored else "without column"
-            switched = replace(self.best, ignored=self.best.ignored ^ {feature})
-            yield from self._try(f"{choice} {self._name(feature)}", switched)
+    def _try_columns(self, features: set[int]) -> Tuning[None]:
+        for feature in sorted(features):
+            with_it = replace(self.best, ignored=self.best.ignored - {feature})
+            yield from self._try(f"column {self._name(feature)}", with_it)
 
     def _try_category_penalty(self) -> Tuning[None]:
         params, bins = self._raw.params, self._bins()

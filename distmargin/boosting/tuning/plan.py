@@ -72,6 +72,8 @@ class Plan:
         least_weight = params.min_leaf_weight
         if least_weight == "auto":  # which must leave few rows some room to split
             least_rows = raw.objective.corrected(self.correction).least_rows
+            if raw.objective.has_trends and "times" in raw.folds.split:
+                least_rows = max(least_rows, automatic.LEAST_ROWS_IN_TIME)
             least_weight = min(least_rows, size.n_rows / 8) * size.mean_weight
         per_tree, per_node = automatic.feature_shares(params, size, raw.objective.feature_share)
         return RoundParams(
