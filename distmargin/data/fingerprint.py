@@ -8,10 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
-from distmargin.compute.hashing import mix
-from distmargin.compute.jit.kernel import kernel
+from distmargin.compute.hashing import mix_each
 from distmargin.compute.threads import Threads
 from distmargin.data.agreement import first_header
 from distmargin.data.findings import gathering
@@ -78,16 +76,7 @@ def sum_of_rows(shard: Shard, collective: Collective, threads: Threads) -> int:
         hash_rows(chunk.entries(), hashes)
         hashes = shard.with_context(hashes, chunk.rows)
         weights = shard.weights[chunk.rows].view(np.uint64)
-        return int(_sum_labelled(hashes, shard.labels[chunk.rows], weights))
+        return int(mix_each(mix_each(hashes, shard.labels[chunk.rows] + 1), weights).sum())
 
     local = sum(sum(threads.map(add, chunks)) for chunks in batches_of(shard.tables)) % 2**64
     return int(collective.allreduce(np.array([local], np.uint64))[0])
-
-
-@kernel
-def _sum_labelled(hashes: Array, labels: Array, weights: Array) -> np.uint64:
-    """The sum of a hash of each row's hash, label and weight's bits, all of shape (n,)."""
-    total = np.uint64(0)
-    for row in range(len(hashes)):
-        total += mix(mix(hashes[row], labels[row] + 1), weights[row])
-    return total

@@ -13,7 +13,7 @@ from collections.abc import Callable
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.special import expit, log_expit
+from scipy.special import expit, log_expit, softmax
 
 _Floats = NDArray[np.float64]
 
@@ -77,8 +77,7 @@ class Loss(ABC):
             shares = np.log(f, out=np.full_like(f, -np.inf), where=at_pole)
             log_p = np.where(at_pole.any(axis=-1, keepdims=True), shares, log_p)
         with np.errstate(over="ignore", under="ignore"):
-            p = np.exp(log_p - log_p.max(axis=-1, keepdims=True))
-            return _floats(p / p.sum(axis=-1, keepdims=True))
+            return _floats(softmax(log_p, axis=-1))
 
     def population_minimizer(self, probabilities: ArrayLike) -> _Floats:
         """Return the margin vectors f that minimise sum_j p_j phi(f_j): the inverse of the link.
