@@ -3,7 +3,7 @@
 import copy
 import functools
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeAlias
 
 import dask
@@ -18,7 +18,7 @@ from distmargin.data.schema import Schema
 from distmargin.data.targets import code_targets
 from distmargin.engines.choice import is_spark_frame, measure_parts
 from distmargin.engines.dask.partitions import persist_for_counting
-from distmargin.estimators.access import class_order, schema_of
+from distmargin.estimators.access import class_order, init_columns, schema_of
 from distmargin.estimators.base import BaseClassifier
 from distmargin.estimators.boosted_classifier import BoostedClassifier
 from distmargin.estimators.boosted_trees import Linked
@@ -257,6 +257,8 @@ def _evaluate_on_workers(model: Any, whole: Part) -> Metrics:
     """Labels and features come from one copy of each partition, whose order may not repeat."""
     # An engine runs a task on each core, and callbacks may hold what cannot travel.
     sent = copy.copy(model).set_params(n_jobs=1, callbacks=None)
+    if whole.init_score is None and (names := init_columns(model)):  # or Spark would not send them
+        whole = replace(whole, init_score=list(names))
     counted = measure_parts(functools.partial(_evaluate_part, sent), whole, schema_of(model))
     return functools.reduce(operator.add, counted, Metrics.empty(model.classes_))
 
