@@ -20,6 +20,7 @@ from distmargin import (
     MarginBoostClassifier,
     load,
 )
+from distmargin.metrics import evaluate
 from distmargin.spark import MarginEstimator, MarginModel
 
 from .rows import X, Y
@@ -169,3 +170,8 @@ def test_counts_with_an_exposure_and_a_regressor_as_a_stage(spark):
     ids = rows.assign(id=range(len(rows)))
     found = model.fit(ids, "count", init_score="start").predict(frame).toPandas()
     assert sorted(found.prediction) == sorted(model.predict(ids))
+
+    rows["count"], frame = rows["count"] > 1, frame.withColumn("count", frame["count"] > 1)
+    classifier = MarginBoostClassifier(n_estimators=4).fit(rows, "count", init_score="start")
+    losses = [evaluate(classifier, each, "count").log_loss for each in (rows, frame)]
+    assert losses[0] == pytest.approx(losses[1])
