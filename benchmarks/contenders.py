@@ -29,6 +29,10 @@ class Contender(ABC):
     def predict(self, model: Any, X: Any) -> Any:
         return model.predict(X)
 
+    def first(self, model: Any, rounds: int) -> Any:
+        """The model of the first rounds."""
+        return model[:rounds]
+
     def save(self, model: Any, path: str) -> None:
         model.save_model(path)
 
@@ -57,6 +61,9 @@ class MarginBoost(Contender):
         )
         return model.fit(data.X, data.y, eval_set=data[2:] if watch else None)
 
+    def first(self, model: Any, rounds: int) -> Any:
+        return model.truncated(rounds)
+
     def save(self, model: Any, path: str) -> None:
         model.save(path)
 
@@ -81,6 +88,9 @@ class LightGBM(Contender):
             if observe(booster.eval_valid()[0][2] if watch else None):
                 break
         return booster
+
+    def first(self, model: Any, rounds: int) -> Any:
+        return lightgbm.Booster(model_str=model.model_to_string(num_iteration=rounds))
 
     def predict(self, model: Any, X: Any) -> Any:
         scores = model.predict(X, raw_score=True)

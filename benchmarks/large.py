@@ -1,15 +1,19 @@
 """The race on millions of made-up rows: seconds to the best error that any peer reaches.
 
-Every recipe runs until its error on validation rows has levelled off. The target is the peers'
-lowest, plus one standard error. Each library's quickest recipe is then timed and tested.
+Each library's settings are searched on a sixteenth of the rows. It then runs on all of them, with
+larger trees, until its error on validation rows has levelled off. The target is the peers' lowest,
+plus one standard error.
 """
 
 import argparse
 import cProfile
+import functools
+import itertools
 import math
 import multiprocessing
 import pstats
 import re
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -30,39 +34,68 @@ _OURS, _THREADS, _MOST_ROUNDS = "MarginBoost", 2, 10_000
 _HELD_OUT_SHARE = 1 / 40  # for validation, and as many again for the test
 _TEACHING_ROWS, _BLOCK_ROWS = 200_000, 2**16
 _FEWEST_ROUNDS = 12
+_SIDES = "train", "validation", "test"
+_SEARCHED_PART, _LARGER_TREES = 16, 4
 
 
 class Shape(NamedTuple):
     n_rows: int
     n_components: int | None  # of the USPS digits, odd against even; or else Covertype's columns
     noise: float  # of a measured column's deviation
-    leaves: tuple[int, ...]
+    leaves: tuple[int, ...]  # in the search
 
 
 SHAPES = {
-    "covertype": Shape(8_000_000, None, 0.2, (255, 2047)),
-    "narrow": Shape(8_000_000, 28, 1.0, (255, 2047)),
-    "wide": Shape(2_000_000, 200, 1.0, (63, 511)),
+    "covertype": Shape(8_000_000, None, 0.2, (255, 63)),
+    "narrow": Shape(8_000_000, 28, 1.0, (127, 31)),
+    "wide": Shape(2_000_000, 200, 1.0, (63, 15)),
 }
 
 
 class Recipe(NamedTuple):
-    name: str
     library: str
-    settings: Settings
+    leaves: int
+    rate: float = 0.3
+    bins: int = 255
+    row_share: float = 1.0
+    feature_share: float = 1.0
+    is_quantized: bool = False
 
+    @property
+    def settings(self) -> Settings:
+        if self.library == _OURS:
+            return {
+                "max_leaf_nodes": self.leaves,
+                "learning_rate": self.rate,
+                "max_bins": self.bins,
+                "subsample": "auto" if self.row_share == 1 else self.row_share / 4,
+                "max_features": "auto" if self.feature_share == 1 else 1.0,
+                "derived_features": False,
+            }
+        both = {
+            "learning_rate": self.rate,
+            "max_bin": self.bins,
+            "subsample": self.row_share,
+            "colsample_bytree": self.feature_share,
+            "max_delta_step": 2,
+            "reg_lambda": 10,
+        }
+        if self.library == "XGBoost":
+            return {**both, "max_leaves": self.leaves, "max_depth": 0, "grow_policy": "lossguide"}
+        own = {"subsample_freq": 1, "force_row_wise": True, "use_quantized_grad": self.is_quantized}
+        return {**both, **own, "num_leaves": self.leaves}
 
-def _recipes(leaves: int, rate: float) -> list[Recipe]:
-    ours = {"max_leaf_nodes": leaves, "learning_rate": rate, "derived_features": False}
-    both = {"learning_rate": rate, "max_delta_step": 2, "reg_lambda": 1}
-    lightgbm = {**both, "num_leaves": leaves, "force_row_wise": True}
-    xgboost = {**both, "max_leaves": leaves, "max_depth": 0, "grow_policy": "lossguide"}
-    return [
-        *(Recipe(_OURS, _OURS, {**ours, "subsample": share}) for share in (0.15, 0.5)),
-        Recipe("LightGBM", "LightGBM", lightgbm),
-        Recipe("LightGBM, quantized", "LightGBM", {**lightgbm, "use_quantized_grad": True}),
-        Recipe("XGBoost", "XGBoost", xgboost),
-    ]
+    def neighbours(self, shape: Shape) -> list["Recipe"]:
+        """Each differs in one setting. Our default already draws rows and features."""
+        changes: list[dict[str, Any]] = [
+            {"leaves": shape.leaves[1]},
+            {"rate": self.rate / 2},
+            {"rate": self.rate * 1.5},
+            {"bins": 63},
+            {"row_share": 0.4},
+            {"feature_share": 0.5},
+        ]
+        return [self._replace(**each) for each in changes]
 
 
 def _write_rows(shape: Shape, n_rows: int, folder: Path) -> None:
@@ -85,22 +118,14 @@ def _write_rows(shape: Shape, n_rows: int, folder: Path) -> None:
     network = MLPClassifier((128, 64), early_stopping=True, n_iter_no_change=3, random_state=0)
     teacher = make_pipeline(StandardScaler(), network).fit(*draw(min(_TEACHING_ROWS, n_rows)))
     n_held_out = math.ceil(n_rows * _HELD_OUT_SHARE)
-    for side, count in (("train", n_rows), ("validation", n_held_out), ("test", n_held_out)):
+    for side, count in zip(_SIDES, (n_rows, n_held_out, n_held_out), strict=True):
         X, y = np.empty((count, len(spread)), np.float32), np.empty(count, np.int32)
         for start in range(0, count, _BLOCK_ROWS):
             X[start : start + _BLOCK_ROWS] = block = draw(min(_BLOCK_ROWS, count - start))[0]
             below = teacher.predict_proba(block).cumsum(axis=1)[:, :-1]
             y[start : start + _BLOCK_ROWS] = (random.random((len(block), 1)) > below).sum(axis=1)
-        np.savez(folder / side, X=X, y=y)
-
-
-def _load(folder: Path, side: str, recipe: Recipe) -> sets.Split:
-    """The training rows and one held-out side. It also loads the library's kernels."""
-    train, held = np.load(folder / "train.npz"), np.load(folder / f"{side}.npz")
-    data = sets.Split(train["X"], train["y"], held["X"], held["y"])
-    few = data._replace(X=data.X[:100_000], y=data.y[:100_000])
-    CONTENDERS[recipe.library].fit(few, recipe.settings, 2, _THREADS, lambda _: False)
-    return data
+        np.save(folder / f"{side}.X.npy", X)
+        np.save(folder / f"{side}.y.npy", y)
 
 
 def _standard_error(error: float, n_rows: int) -> float:
@@ -121,10 +146,28 @@ class Curve(NamedTuple):
         return max(target, min(self.errors)), self.seconds[self.rounds_to(target) - 1]
 
 
-def _explore(folder: Path, recipe: Recipe) -> Curve:
+class Run(NamedTuple):
+    curve: Curve
+    model: Any
+    n_bytes: float  # at the peak, for each row, beyond the input
+
+
+def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
+    """A part of the training rows, and the validation rows. It also loads the library's kernels."""
+    X, y, *held = (
+        np.load(folder / f"{side}.{name}.npy", "r") for side in _SIDES[:2] for name in "Xy"
+    )
+    data = sets.Split(*map(np.array, (X[: len(y) // part], y[: len(y) // part], *held)))
+    few = sets.Split(*(each[:50_000] for each in data))
+    CONTENDERS[recipe.library].fit(few, recipe.settings, 1, threads, lambda _: False, True)
+    return data
+
+
+def _run(folder: Path, part: int, threads: int, recipe: Recipe) -> Run:
     """Until the last third of the rounds has gained under half a standard error."""
-    data, curve = _load(folder, "validation", recipe), Curve(recipe, [], [])
-    started = time.perf_counter()
+    data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
+    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+    before, started = _resident_bytes("VmRSS"), time.perf_counter()
 
     def observe(error: Any) -> bool:
         curve.seconds.append(time.perf_counter() - started)
@@ -134,28 +177,20 @@ def _explore(folder: Path, recipe: Recipe) -> Curve:
         gain = min(curve.errors[: 2 * n_rounds // 3]) - min(curve.errors)
         return gain <= _standard_error(error, len(data.y_test)) / 2
 
-    CONTENDERS[recipe.library].fit(data, recipe.settings, _MOST_ROUNDS, _THREADS, observe, True)
-    return curve
+    contender = CONTENDERS[recipe.library]
+    model = contender.fit(data, recipe.settings, _MOST_ROUNDS, threads, observe, True)
+    if recipe.library == _OURS:
+        model.callbacks = None  # which cannot be pickled
+    return Run(curve, model, (_resident_bytes("VmHWM") - before) / len(data.y))
 
 
 def _resident_bytes(field: str) -> int:
     return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
 
-def _time(folder: Path, recipe: Recipe, rounds: int) -> tuple[float, float, float]:
-    """The seconds, the test error, and the peak bytes a row beyond the input."""
-    data, contender = _load(folder, "test", recipe), CONTENDERS[recipe.library]
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, started = _resident_bytes("VmRSS"), time.perf_counter()
-    model = contender.fit(data, recipe.settings, rounds, _THREADS, lambda _: False)
-    seconds, peak = time.perf_counter() - started, _resident_bytes("VmHWM") - before
-    error = float(np.mean(contender.predict(model, data.X_test) != data.y_test))
-    return seconds, error, peak / len(data.y)
-
-
 def _profile(folder: Path, recipe: Recipe, rounds: int) -> str:
     """On one thread, which is all that the profiler sees."""
-    data, profile = _load(folder, "test", recipe), cProfile.Profile()
+    data, profile = _load(folder, 1, recipe, 1), cProfile.Profile()
     profile.runcall(CONTENDERS[_OURS].fit, data, recipe.settings, rounds, 1, lambda _: False)
     stats: Any = pstats.Stats(profile)
     shares = [(own / stats.total_tt, name) for (*_, name), (_, _, own, *_) in stats.stats.items()]
@@ -169,58 +204,100 @@ def _bandwidth() -> float:
     return 2 * source.nbytes / copies["copy"].median
 
 
+def _processes(count: int) -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(count, multiprocessing.get_context("spawn"))
+
+
 def _apart(work: Callable[..., Any], *arguments: Any) -> Any:
     """In a new process, so that no run inherits another's memory or threads."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    with _processes(1) as process:
         return process.submit(work, *arguments).result()
 
 
-def _race(shape: Shape, n_rows: int, folder: Path, clock: Stopwatch) -> Iterator[str]:
-    _write_rows(shape, n_rows, folder)
-    recipes = [each for n in shape.leaves for rate in (0.2, 0.5) for each in _recipes(n, rate)]
-    curves = [_apart(_explore, folder, recipe) for recipe in recipes]
+def _target(curves: list[Curve], n_held_out: int) -> float:
     lowest = min(min(each.errors) for each in curves if each.recipe.library != _OURS)
-    target = lowest + _standard_error(lowest, math.ceil(n_rows * _HELD_OUT_SHARE))
-    best = {
-        name: min((c for c in curves if c.recipe.name == name), key=lambda c: c.rank(target))
-        for name in dict.fromkeys(recipe.name for recipe in recipes)
-    }
-    runs: dict[str, list[tuple[float, float, float]]] = {name: [] for name in best}
-    for _ in range(clock.repeats):
-        for name, curve in best.items():
-            if sum(seconds for seconds, *_ in runs[name]) < clock.patience:
-                runs[name].append(_apart(_time, folder, curve.recipe, curve.rounds_to(target)))
+    return lowest + _standard_error(lowest, n_held_out)
 
-    titles = "Test error", "Rounds", "Seconds", "Times ours", "Peak bytes a row", "Settings"
-    lines, ours = [header("Library", *titles)], np.median(runs[_OURS], axis=0)[0]
-    for name, curve in best.items():
-        seconds, error, n_bytes = np.median(runs[name], axis=0)
+
+def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
+    """For each library, the quickest of a first recipe, its neighbours and their gains together."""
+    firsts = [Recipe(name, shape.leaves[0]) for name in (_OURS, "LightGBM", "XGBoost")]
+    if shape.n_components:  # with two classes, our rate moves the margin twice as far
+        firsts[0] = firsts[0]._replace(rate=firsts[0].rate / 2)
+    with _processes(_THREADS) as pool:
+
+        def curves_of(recipes: list[Recipe]) -> dict[Recipe, Curve]:
+            runs = pool.map(functools.partial(_run, folder, _SEARCHED_PART, 1), recipes)
+            return {each.curve.recipe: each.curve for each in runs}
+
+        curves = curves_of([each for first in firsts for each in (first, *first.neighbours(shape))])
+        target = _target(list(curves.values()), n_held_out)
+
+        def rank(recipe: Recipe) -> tuple[float, float]:
+            return curves[recipe].rank(target)
+
+        joint = []
+        for first in firsts:
+            better = sorted((e for e in first.neighbours(shape) if rank(e) < rank(first)), key=rank)
+            changes = [
+                set(each._asdict().items()) - set(first._asdict().items()) for each in better
+            ]
+            joint.append(first._replace(**dict(itertools.chain(*changes[::-1]))))
+        curves |= curves_of([each for each in joint if each not in curves])
+    for each in curves:
+        print(each, *rank(each), file=sys.stderr)
+    best = [min((e for e in curves if e.library == first.library), key=rank) for first in firsts]
+    return [each._replace(leaves=(each.leaves + 1) * _LARGER_TREES - 1) for each in best]
+
+
+def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
+    _write_rows(shape, n_rows, folder)
+    X_test, y_test = (np.load(folder / f"test.{name}.npy") for name in "Xy")
+    recipes = _search(shape, folder, len(y_test))
+    recipes.insert(2, recipes[1]._replace(is_quantized=True))
+    runs = [_apart(_run, folder, 1, _THREADS, recipe) for recipe in recipes]
+    target = _target([each.curve for each in runs], len(y_test))
+
+    titles = (
+        "Lowest",
+        "Test error",
+        "Rounds",
+        "Seconds",
+        "Times ours",
+        "Peak bytes a row",
+        "Settings",
+    )
+    lines, ours = [header("Library", *titles)], runs[0].curve
+    for curve, model, n_bytes in runs:
+        recipe, rounds, seconds = curve.recipe, curve.rounds_to(target), curve.rank(target)[1]
+        contender = CONTENDERS[recipe.library]
+        error = np.mean(contender.predict(contender.first(model, rounds), X_test) != y_test)
         bound = "over " if min(curve.errors) > target else ""
-        cells = f"{error:.2%}", curve.rounds_to(target), f"{bound}{seconds:.3g}"
-        settings = ", ".join(f"{key}={value}" for key, value in curve.recipe.settings.items())
-        lines.append(row(name, *cells, f"{seconds / ours:.1f}", f"{n_bytes:.0f}", settings))
+        cells = f"{min(curve.errors):.2%}", f"{error:.2%}", rounds, f"{bound}{seconds:.3g}"
+        settings = ", ".join(f"{key}={value}" for key, value in recipe.settings.items())
+        ratio = f"{seconds / ours.rank(target)[1]:.1f}"
+        lines.append(row(recipe.library, *cells, ratio, f"{n_bytes:.0f}", settings))
     yield f"The target is a validation error of {target:.2%}."
     yield "\n".join(lines)
-    yield "Our time: " + _apart(_profile, folder, best[_OURS].recipe, best[_OURS].rounds_to(target))
+    yield "Our time: " + _apart(_profile, folder, ours.recipe, ours.rounds_to(target))
 
 
-def large(clock: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,)) -> Iterator[str]:
+def large(_: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,)) -> Iterator[str]:
     """Millions of rows, on two threads"""
     yield f"One thread copies {_bandwidth() / 1e9:.0f} GB a second, reads and writes together."
     for name in shapes:
         n_rows = round(SHAPES[name].n_rows * size)
         yield f"### {name}, {n_rows:,} rows"
         with tempfile.TemporaryDirectory() as folder:
-            yield from _race(SHAPES[name], n_rows, Path(folder), clock)
+            yield from _race(SHAPES[name], n_rows, Path(folder))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1, help="a factor on the numbers of rows")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    parser.add_argument("--repeats", type=int, default=1)
     arguments = parser.parse_args()
-    for text in large(Stopwatch(arguments.repeats, math.inf), arguments.size, arguments.shapes):
+    for text in large(Stopwatch(1, math.inf), arguments.size, arguments.shapes):
         print(text, end="\n\n", flush=True)
 
 

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 import distmargin
+from distmargin.boosting.learners import rounding
 from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
@@ -56,6 +57,7 @@ def all_exercises() -> Iterator[Exercise]:
         yield from (partial(_boost, name, trees) for name in _BOOSTERS)
         yield from (partial(_solve, name, machines) for name in _MACHINES if machines)
         yield partial(_boost_in_other_ways, trees)
+        yield partial(_boost_with_wide_sums, trees)
         yield partial(_boost_a_business_table, trees)
         yield partial(_boost_other_targets, trees - 1)
         if has_xgboost():
@@ -101,6 +103,11 @@ def _boost(name: str, n_classes: int) -> None:
         with _as_if_beyond(shared, "_FEW_ADDITIONS"):  # so that the ranks poll their rows
             _fit(name, tall, "label", **large, max_bins=7)  # whose root is summed by class
     _carry_on(name, *samples.numbers(n_classes), **_SHORT)
+
+
+def _boost_with_wide_sums(n_classes: int) -> None:
+    with _as_if_beyond(rounding, "_NARROW_LIMIT"):
+        _boost("MarginBoostClassifier", n_classes)
 
 
 def _boost_in_other_ways(n_classes: int) -> None:

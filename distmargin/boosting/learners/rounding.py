@@ -23,6 +23,7 @@ from distmargin.compute.simd import Vector
 GRADIENT_BITS, WEIGHT_BITS = 23, 7
 
 _TOTAL_BITS = 29  # of all rows' sum, if each is an observation of its own
+_NARROW_LIMIT = 2**31
 _LEAST_STEPS = 64.0  # of a mean row
 _LONGEST_SKETCH = 1.2  # of a gradient whose loss is 1
 
@@ -48,7 +49,7 @@ class Rounding:
         # Rounding adds at most 1 to each row, or to each unit of its weight.
         weight = rows.total_weight * self._weight
         most = weight * (self._steps * _LONGEST_SKETCH + 1) + rows.n_rows
-        self.sum_type: type[np.signedinteger] = np.int32 if most < 2**31 else np.int64
+        self.sum_type: type[np.signedinteger] = np.int32 if most < _NARROW_LIMIT else np.int64
 
     def scale(self, largest: float, mean: float) -> Scale:
         """For statistics with these bounds on their size and on its weighted mean."""

@@ -138,7 +138,7 @@ class Grower:
         if self._reserve_whole(len(statistics), tree_params.max_leaves):
             return self._grow_whole(tree_params, unit, leaves)
         self._owned.start(self._shared.data)
-        self._shared.build(self._nodes, _ROOT)
+        self._shared.share_root(self._nodes)
         chosen = self._choose(tree_params, self._explore, min_gain)
         structure, leaf_nodes = self._number(chosen, unit)
         if leaves is None:

@@ -63,11 +63,16 @@ class SharedNodes:
         """Begin a tree, whose root holds all the rows."""
         self.data = TreeRows(self.rows, statistics, self.order, self.spare)
         self._params, n_rows = params, len(statistics)
-        self._can_sum_by_class = statistics.dtype == np.int64 and self._by_class.size > 0
         self._threads.over_rows(lambda a, b: levels.count_up(a, self.order[a:b]), n_rows)
+
+    def share_root(self, nodes: Array) -> None:
+        """Cut the rows into stripes, and `build` the root. Every rank must call this."""
+        n_rows = len(self.data.statistics)
+        self._can_sum_by_class = self.data.statistics.dtype == np.int64 and self._by_class.size > 0
         cuts = np.arange(len(self._scratches) + 1) * n_rows // len(self._scratches)
         self._ranges = np.column_stack([cuts[:-1], cuts[1:]])[None]  # (node, stripe, start or stop)
         self._free = list(range((self.capacity - 1) * self._n_entries, -1, -self._n_entries))
+        self.build(nodes, np.zeros(1, np.int32))
 
     def release(self, nodes: Array, finished: Array) -> None:
         self.free(nodes["histogram"][finished])
