@@ -57,7 +57,7 @@ SHARED_DOCUMENTATION = """
         The share of rows on which each tree grows. MarginBoost draws rows in proportion to their
         loss and weights them to undo the bias, so hard rows always shape the tree; its leaves'
         values use all rows. The others draw uniformly. "auto" falls from 1 at 15,000 rows to 0.5 at
-        25,000.
+        25,000. Beyond a million it falls with the square root of the rows.
     early_stopping : bool or "auto"
         Whether to stop when validation stops improving, and go back to its last improvement. With a
         number for `n_estimators`, "auto" does so with an `eval_set`, with a named `eval_metric`, or
@@ -68,7 +68,7 @@ SHARED_DOCUMENTATION = """
         False also skips the trial of the rounds, and so MarginBoost's calibration.
     validation_fraction : float or "auto"
         The share of rows held out, if there is no `eval_set`. "auto" is 0.1, or up to 0.2 in the
-        trial of the rounds on small data.
+        trial of the rounds on small data. On large data it is 250,000 rows, and at least 0.01.
     n_iter_no_change : int
         The rounds to wait for an improvement in `eval_metric`.
     eval_metric : str or callable
