@@ -11,12 +11,13 @@ from distmargin.engines.spark.versions import VERSION
 
 from .rows import FRAME, X, Y
 
+if VERSION >= (4, 0):
+    # First imported in a test whose warnings are errors, it would turn Spark Connect off for good.
+    importlib.import_module("pyspark.testing.utils")
+
 
 @pytest.fixture(scope="package")
 def spark():
-    if VERSION >= (4, 0):
-        # Imported in a test whose warnings are errors, it would turn Spark Connect off for good.
-        importlib.import_module("pyspark.testing.utils")
     with environment(), running("local[2]") as session:
         yield session
 
