@@ -1,6 +1,7 @@
-"""Grouping all ranks' rows by a 64-bit hash. Every rank must call each function but `is_among`.
+"""Grouping all ranks' rows by a 64-bit hash.
 
-Hashes are spread evenly, so each rank answers for one range of them.
+Hashes are spread evenly, so each rank answers for one range of them. Every rank must call each
+function that takes the collective.
 """
 
 import numpy as np
@@ -14,10 +15,9 @@ def find_repeated(keys: Array, collective: Collective) -> tuple[Array, int]:
     asked = _by_range(collective, np.sort(keys))
     held = asked[0][0]
     if collective.size > 1:
-        held = np.concatenate([each for (each,) in asked])
-        held.sort()
+        held = _merged(asked)
     repeats = held[1:][held[1:] == held[:-1]]
-    common = _distinct(repeats)
+    common = _without_repeats(repeats)
     replies = collective.all_to_all([(common[is_among(common, each)],) for (each,) in asked])
     is_repeated = is_among(keys, np.concatenate([each for (each,) in replies]))
     return is_repeated, collective.count(len(held) - len(repeats))
@@ -63,14 +63,14 @@ def smallest_distinct(keys: Array, size: int, collective: Collective) -> tuple[i
     smallest = _smallest(keys, size)
     owners = smallest % np.uint64(collective.size)
     held = collective.all_to_all([(smallest[owners == rank],) for rank in range(collective.size)])
-    mine = _distinct(np.concatenate([each for (each,) in held]))[:size]
+    mine = _without_repeats(_merged(held))[:size]
     # If every rank has its even share up to some bound, the sample ends no later.
     share = -(-size // collective.size)
     bound = mine[share - 1 : share] if len(mine) >= share else np.array([2**64 - 1], np.uint64)
     gathered = collective.gather(mine[mine <= collective.allreduce(bound, "max")])
     summary = np.zeros(2, np.uint64)
     if collective.rank == 0:
-        smallest = _distinct(np.concatenate([each for (each,) in gathered]))[:size]
+        smallest = _without_repeats(_merged(gathered))[:size]
         summary[:] = np.uint64(len(smallest)), smallest.max(initial=0)
     count, cutoff = collective.broadcast(summary)[0]
     return int(count), cutoff
@@ -103,11 +103,21 @@ def _by_range(collective: Collective, keys: Array, *others: Array) -> list[Array
 def _smallest(keys: Array, size: int) -> Array:
     # Unless many rows are equal, those above a bound need no sorting.
     bound = np.uint64(min(2**64 * (size + size // 8) // max(len(keys), 1), 2**64 - 1))
-    smallest = _distinct(keys.compress(keys <= bound))
-    return (smallest if len(smallest) >= size else _distinct(keys))[:size]
+    smallest = distinct(keys.compress(keys <= bound))
+    return (smallest if len(smallest) >= size else distinct(keys))[:size]
 
 
-def _distinct(keys: Array) -> Array:
+def distinct(keys: Array) -> Array:
     # Several times faster than np.unique, whose hash table leaves the result still to be sorted.
-    ordered = np.sort(keys)
+    return _without_repeats(np.sort(keys))
+
+
+def _merged(messages: list[Arrays]) -> Array:
+    """Each message holds rising keys, and only the stable sort makes use of that."""
+    keys = np.concatenate([each for (each,) in messages])
+    keys.sort(kind="stable")
+    return keys
+
+
+def _without_repeats(ordered: Array) -> Array:
     return np.append(ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]])

@@ -64,8 +64,8 @@ def transpose_tile(_: Any, source: Any, start: Any, target: Any, place: Any, cou
 def sift(_: Any, columns: Any, first: Any, sieves: Any, labels: Any) -> Any:
     """Fill `labels` (SIFTED,) for the rows from `first` on of `columns` (columns, rows).
 
-    Labels begin at 0. Sieve i of `sieves` (sieves, 4) is a label, a column, a shift and a bound. It
-    gives the label i + 1 to the rows with its label whose byte plus the shift is below the bound.
+    Labels begin at 0. Each of `sieves` (sieves, 5) is two labels, a column, a shift and a bound.
+    Rows go from the first label to the second if their byte plus the shift is below the bound.
     """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
@@ -89,17 +89,16 @@ def sift(_: Any, columns: Any, first: Any, sieves: Any, labels: Any) -> Any:
 
         kept = cgutils.alloca_once_value(builder, vector(None))
         with cgutils.for_range(builder, builder.extract_value(listed.shape, 0)) as loop:
-            sieve = builder.gep(listed.data, [builder.mul(loop.index, intp(4))])
-            label, column, shift, bound = (
-                builder.load(builder.gep(sieve, [intp(i)])) for i in range(4)
+            sieve = builder.gep(listed.data, [builder.mul(loop.index, intp(5))])
+            label, new, column, shift, bound = (
+                builder.load(builder.gep(sieve, [intp(i)])) for i in range(5)
             )
             own = builder.load(cells(0, builder.add(builder.mul(column, n_rows), args[1])), align=1)
             passes = builder.and_(
                 builder.icmp_unsigned("==", before := builder.load(kept), spread(label)),
                 builder.icmp_unsigned("<", builder.add(own, spread(shift)), spread(bound)),
             )
-            new = spread(builder.add(loop.index, intp(1)))
-            builder.store(builder.select(passes, new, before), kept)
+            builder.store(builder.select(passes, spread(new), before), kept)
         builder.store(builder.load(kept), cells(3, intp(0)), align=1)
 
     return types.void(columns, types.intp, sieves, labels), build

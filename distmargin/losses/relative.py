@@ -183,9 +183,9 @@ def differentiate(loss: RelativeLoss, terms: Array, label: Any, n_classes: int) 
     block = 0 if terms.ndim == 1 else label // blocks.BLOCK_LANES
     lane = label - block * blocks.BLOCK_LANES
     for entry, own in ((GRADIENT, own_slope), (CURVATURE, curvature)):
-        blocks.store(
-            terms, entry, block, simd.where_lane_is(lane, own, blocks.load(terms, entry, block))
-        )
+        # An addition, since a choice would compile to a masked store, which later loads wait for.
+        alone = simd.where_lane_is(lane, own, simd.zero(terms))
+        blocks.store(terms, entry, block, blocks.load(terms, entry, block) + alone)
     return value, own_slope
 
 

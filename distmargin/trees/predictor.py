@@ -31,7 +31,8 @@ _DETAIL = np.dtype(
 )
 
 _PLAIN_COLUMNS = 2**16
-_MOST_SIEVES = 255  # so that a label is a byte
+_LABELS, _MOST_SIEVES = 256, 512  # a label is a byte
+_MOST_RANGES = 16  # of a sifted set of bytes, each of which takes a sieve
 _COLUMNS_PER_TREE = 256  # of a row, beyond which transposing costs more than sifting saves
 _CHUNK_BYTES = 2**16  # of rows that are transposed for one tree
 _STRIDE = 3  # steps between looks for the rows that have arrived
@@ -71,7 +72,7 @@ class _Walkers(NamedTuple):
 class _Top(NamedTuple):
     """The splits of one tree with the largest subtrees, which tend to have the most rows."""
 
-    sieves: Array  # int64 (_MOST_SIEVES, 4), for `sift`
+    sieves: Array  # int64, for `sift`
     exits: Array  # uint32: the node at which each label leaves the top
     numbers: Array  # int32: its entry of `Paths.leaves`
     waiting: Array  # a heap of the labels whose node is a split
@@ -95,10 +96,10 @@ def _make_walk(rows: BinnedRows, leaves: LeafIndices, n_trees: int, chunk_rows: 
     # An odd number of cache lines keeps the columns from competing for a few cache sets.
     length = -(-min(chunk_rows, n_rows) // SIFTED) * SIFTED + SIFTED // 4
     top = _Top(
-        np.empty((_MOST_SIEVES, 4), np.int64),
-        np.empty(_MOST_SIEVES + 1, np.uint32),
-        np.empty(_MOST_SIEVES + 1, np.int32),
-        np.zeros(_MOST_SIEVES + 3, np.uint64),
+        np.empty((_MOST_SIEVES + _LABELS, 5), np.int64),
+        np.empty(_LABELS, np.uint32),
+        np.empty(_LABELS, np.int32),
+        np.zeros(_LABELS + 2, np.uint64),
         np.empty(SIFTED, np.uint8),
     )
     walkers = _Walkers(*(np.empty(SIFTED, kind) for kind in (np.uint32, np.uint64, np.uint32)))
@@ -216,24 +217,43 @@ def _compile(splits: Array, categories: Array, sides: Array, places: Array, out:
 
 
 @inline
-def _list_top(words: Array, details: Array, most: int, top: _Top) -> tuple[int, bool]:
-    """Make sieves of some plain splits. Returns their count, and whether no others remain."""
-    top.exits[0] = count = 0
+def _list_top(paths: Paths, root: int, most: int, top: _Top) -> tuple[int, int]:
+    """Fill `top` with up to about `most` sieves. Returns their count and that of their splits."""
+    words, details = paths.words[root:], paths.details[root:]
+    top.exits[0] = n_sieves = n_splits = 0
     n_waiting = heap.push(top.waiting, np.uint64(0), details[0].n_splits, 0)
-    while n_waiting and count < most:
+    while n_waiting and n_sieves < most and n_splits + 1 < _LABELS:
         label = heap.first(top.waiting)
         n_waiting = heap.pop(top.waiting, n_waiting)
         word, detail = words[top.exits[label]], details[top.exits[label]]
-        if detail.column < 0 or detail.set:
+        sieves, count, left = top.sieves[n_sieves:], 1, np.int64(left_child(word))
+        sieves[0, 3], sieves[0, 4] = (
+            np.uint8(word >> np.uint64(24)),
+            np.uint8(word >> np.uint64(16)),
+        )
+        if detail.set:
+            count = _list_ranges(paths.sets[detail.set], sieves)
+        if detail.column < 0 or count > _MOST_RANGES:
             continue
-        sieve, left = top.sieves[count], np.int64(left_child(word))
-        sieve[0], sieve[1] = label, detail.column
-        sieve[2], sieve[3] = np.uint8(word >> np.uint64(24)), np.uint8(word >> np.uint64(16))
-        count += 1
-        top.exits[label], top.exits[count] = left, left + 1
+        n_sieves, n_splits = n_sieves + count, n_splits + 1
+        for i in range(count):
+            sieves[i, 0], sieves[i, 1], sieves[i, 2] = label, n_splits, detail.column
+        top.exits[label], top.exits[n_splits] = left, left + 1
         n_waiting = heap.push(top.waiting, n_waiting, details[left].n_splits, label)
-        n_waiting = heap.push(top.waiting, n_waiting, details[left + 1].n_splits, count)
-    return count, count == details[0].n_splits
+        n_waiting = heap.push(top.waiting, n_waiting, details[left + 1].n_splits, n_splits)
+    return n_sieves, n_splits
+
+
+@inline
+def _list_ranges(bits: Array, sieves: Array) -> int:
+    """Give a sieve the shift and bound of each run in a set of bytes, (4,). Returns their count."""
+    count = length = 0
+    for byte in range(256):
+        is_in = np.int64(bits[byte >> 6] >> np.uint64(byte & 63)) & 1
+        count, length = count + (is_in & (length == 0)), (length + 1) * is_in
+        if is_in:
+            sieves[count - 1, 3], sieves[count - 1, 4] = length - 1 - byte, length
+    return count if length < 256 else _MOST_RANGES + 1  # no bound is above every byte
 
 
 @inline
@@ -282,8 +302,8 @@ def _find_leaves(paths: Paths, tree: int, walk: _Walk, transposes: bool) -> None
     root = 2 * paths.starts[tree] + tree
     words, numbers = paths.words[root:], paths.leaves[root:]
     most = _MOST_SIEVES if len(by_column) else 0
-    n_sieves, is_whole = _list_top(words, paths.details[root:], most, top)
-    for label in range(n_sieves + 1):
+    n_sieves, n_splits = _list_top(paths, root, most, top)
+    for label in range(n_splits + 1):
         top.numbers[label] = numbers[top.exits[label]]
     chunk_rows = by_column.shape[1] // SIFTED * SIFTED
     for first in range(0, len(leaves), SIFTED):
@@ -292,7 +312,7 @@ def _find_leaves(paths: Paths, tree: int, walk: _Walk, transposes: bool) -> None
             transpose(rows.dense[first:], 0, min(chunk_rows, len(leaves) - first), by_column)
         sift(by_column, place, top.sieves[:n_sieves], top.labels)
         count = np.uint64(0)
-        if is_whole:
+        if n_splits == paths.details[root].n_splits:
             for i in range(len(group)):
                 group[i] = top.numbers[top.labels[i]]
             continue

@@ -12,7 +12,7 @@ from distmargin.boosting.features.columns import DerivedColumns, Features
 from distmargin.boosting.features.family import Recipe
 from distmargin.boosting.tuning.columns import presumed_recipes
 from distmargin.boosting.tuning.plan import Plan
-from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct
+from distmargin.compute.keys import distinct, is_among, smallest_distinct
 from distmargin.trees.binning.merging import merge_bins
 from distmargin.trees.forest import Tree
 
@@ -39,7 +39,7 @@ def with_rows(lineage: Lineage, raw: RawRows, n_rounds: int, n_recipes: int) -> 
     """After taking up new rows. Every rank must call this."""
     keys = _keys(raw)
     own = keys[keys <= smallest_distinct(keys, MOST_MARKS, raw.collective)[1]]
-    marks = np.union1d(lineage.marks, _marks(gather_distinct(raw.collective, own)[0]))
+    marks = distinct(np.append(lineage.marks, raw.collective.joined(distinct(_marks(own)))))
     return Lineage(raw.checksum, n_rounds, n_recipes, lineage.marks, marks[:MOST_MARKS])
 
 

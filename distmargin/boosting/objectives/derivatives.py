@@ -33,6 +33,7 @@ from distmargin.trees.arrays import (
 )
 
 _PREFETCH_BLOCKS = 16
+_CACHED_SUMS = 2**16  # leaves times classes; beyond, it repays sorting the rows by leaf
 
 
 class _Rows(NamedTuple):
@@ -97,13 +98,13 @@ class RowDerivatives:
             _sum_by_leaf(self._rows, order, a, b, 2.0**bits, self._terms(), sums)
             return sums
 
-        if self._width <= blocks.MAX_VECTOR_LANES:
+        if n_leaves * self._width <= _CACHED_SUMS:
             local, *others = self._over_rows(
                 functools.partial(sum_rows, np.empty(0, np.uint32)), n_rows
             )
             for each in others:
                 local["lanes"] += each["lanes"]
-        else:  # many classes' sums fill the cache, so each thread takes whole leaves in turn
+        else:  # each thread takes whole leaves in turn
             local = blocks.zeros(2 * n_leaves, np.int64, self._width)
             order, starts = np.empty(n_rows, np.uint32), np.zeros(n_leaves + 2, np.int64)
             _sort_by_leaf(self._rows.leaves, starts, order)
@@ -114,8 +115,8 @@ class RowDerivatives:
 
             self._over_rows(sum_leaves, n_rows)
         sums = self._row_set.collective.allreduce(blocks.as_matrix(local)).reshape(n_leaves, 2, -1)
-        if self._width == 2:
-            sums[:, 0, 1], sums[:, 1, 1] = -sums[:, 0, 0], sums[:, 1, 0]
+        if self._rows.loss.curvature_per_gradient:
+            sums[:, 0] = 2 * sums[:, 0] - sums[:, 1]
         unit = 2.0 ** -(bits + WEIGHT_BITS)
         return LeafSums(sums, unit, unit * (self._rows.loss.curvature_per_gradient or 1))
 
@@ -232,14 +233,15 @@ def _sum_by_leaf(
 ) -> None:
     """Add some rows' gradients and curvatures to their leaves' two entries of `sums`.
 
-    `start` and `stop` are places in `order`, or rows if that is empty.
+    `start` and `stop` are places in `order`, or rows if that is empty. Where a curvature is a
+    multiple of the gradient's size, the entries take the own classes' gradients and all sizes.
     """
     for i in range(start, stop):
         row = np.uint64(i)
         if len(order):
             _prefetch(rows, order, i)
             row = np.uint64(order[i])
-        _differentiate(rows, row, terms)
+        own_slope = _differentiate(rows, row, terms)[1]
         place, weight = 2 * np.int64(rows.leaves[row]), rows.weights[row] * 2**WEIGHT_BITS
         for block in range(blocks.count(terms)):
             gradient = _fine_integers(blocks.load(terms, GRADIENT, block), scale, weight)
@@ -247,8 +249,12 @@ def _sum_by_leaf(
                 curvature = simd.maximum(gradient, 0 - gradient)
             else:
                 curvature = _fine_integers(blocks.load(terms, CURVATURE, block), scale, weight)
-            _add_to(sums, place, block, gradient)
+                _add_to(sums, place, block, gradient)
             _add_to(sums, place + 1, block, curvature)
+        if rows.loss.curvature_per_gradient:
+            own = np.rint(np.rint(own_slope * np.float32(scale)) * np.float32(weight))
+            label = np.uint32(rows.labels[row])
+            blocks.set_lane(sums, place, label, blocks.lane(sums, place, label) + np.int64(own))
 
 
 @inline
