@@ -182,10 +182,11 @@ def _too_varied(
             if len(distinct[i]) > MAX_CATEGORIES:
                 continue
             cells = schema.cells(column_at(matrix, feature), feature)
+            n_present[i] += np.count_nonzero(pd.notna(cells))
+            if isinstance(cells.dtype, pd.CategoricalDtype):  # whose codes are quick to thin
+                cells = cells.unique()
             for chunk in strings.hashed_chunks(cells, f"Column {schema.name_of(feature)}"):
-                hashes = chunk[~np.isnan(chunk)]
-                n_present[i] += len(hashes)
-                distinct[i] = pd.unique(np.concatenate([distinct[i], hashes]))
+                distinct[i] = pd.unique(np.concatenate([distinct[i], chunk[~np.isnan(chunk)]]))
                 if len(distinct[i]) > MAX_CATEGORIES:
                     break
     # Each hash goes to one rank, which counts it once.
