@@ -71,5 +71,5 @@ class RoundParams:
     subsample: float
     random_state: int
     directions: Directions
-    n_observations: float
+    n_distinct: float  # rows, each an observation or a count of them
     correction: float = 0.0  # see `Objective.correction`

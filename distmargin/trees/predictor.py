@@ -249,7 +249,7 @@ def _list_ranges(bits: Array, sieves: Array) -> int:
     """Give a sieve the shift and bound of each run in a set of bytes, (4,). Returns their count."""
     count = length = 0
     for byte in range(256):
-        is_in = np.int64(bits[byte >> 6] >> np.uint64(byte & 63)) & 1
+        is_in: Any = np.int64(bits[byte >> 6] >> np.uint64(byte & 63)) & 1
         count, length = count + (is_in & (length == 0)), (length + 1) * is_in
         if is_in:
             sieves[count - 1, 3], sieves[count - 1, 4] = length - 1 - byte, length

@@ -18,6 +18,7 @@ import numpy as np
 
 import distmargin
 from distmargin.boosting.learners import rounding
+from distmargin.boosting.objectives import derivatives
 from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
 from distmargin.losses.relative import RELATIVE_LOSSES
 from distmargin.svm.features import basis
@@ -114,7 +115,8 @@ def _boost_in_other_ways(n_classes: int) -> None:
     name, (X, y) = "MarginBoostClassifier", samples.numbers(n_classes)
     for loss, subsample in itertools.product([*RELATIVE_LOSSES, "squared_hinge"], (1.0, 0.5)):
         _predict(_fit(name, X, y, **_SHORT, loss=loss, subsample=subsample), X)
-    _predict(_fit(name, X, y, **_SHORT, derived_features=2), X)
+    with _as_if_beyond(derivatives, "_CACHED_SUMS"):
+        _predict(_fit(name, X, y, **_SHORT, derived_features=2), X)
     _predict(_fit(name, X, y, n_estimators=2, eval_metric="auc"), X)
     _fit(name, *samples.words(n_classes))
     _fit(name, *samples.numbers(n_classes, width=120))

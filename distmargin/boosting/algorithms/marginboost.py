@@ -62,7 +62,7 @@ class MarginBoost(Booster):
         self._has_sparse_leaves = self.m > _DENSE_CLASSES and objective.is_centred
         self._seed, self._n_trees = params.random_state, 0
         self._params, self._has_split = params, False
-        self._rounding = Rounding(rows, params.n_observations)
+        self._rounding = Rounding(rows, params.n_distinct)
         tie = 2 * self.smallest_weight
         self.learner = learner = TreeLearner(rows, params, lanes, self._rounding.sum_type, tie)
         self.derivatives = objective.derivatives(rows, learner.leaves, lanes, learner.draws_rows)

@@ -4,8 +4,9 @@ A split needs few of a gradient's digits (Shi and others, "Quantized Training of
 Decision Trees"), and leaves are fitted on finer sums. So the more observations there are, the
 coarser the integers, and histograms can be int32, which halves their bytes.
 
-The step does not depend on the weights' scale or on repeated rows, and a whole weight gives exactly
-the sums of so many copies. Where those or sheer size could overflow int32, histograms are int64.
+The step does not depend on the weights' scale or on repeated rows, and whole weights from 1 to 128
+give exactly the sums of so many copies. Where those or sheer size could overflow int32, histograms
+are int64.
 """
 
 import math
@@ -43,9 +44,9 @@ class Scale(NamedTuple):
 class Rounding:
     """Every rank must construct it."""
 
-    def __init__(self, rows: RowSet, n_observations: float) -> None:
+    def __init__(self, rows: RowSet, n_distinct: float) -> None:
         self._weight = _weight_scale(rows)
-        self._steps = max(2.0 ** (_TOTAL_BITS - power_of_two_above(n_observations)), _LEAST_STEPS)
+        self._steps = max(2.0 ** (_TOTAL_BITS - power_of_two_above(n_distinct)), _LEAST_STEPS)
         # Rounding adds at most 1 to each row, or to each unit of its weight.
         weight = rows.total_weight * self._weight
         most = weight * (self._steps * _LONGEST_SKETCH + 1) + rows.n_rows

@@ -8,7 +8,8 @@ No derivative is stored, because computing it again costs less than the trip to 
 """
 
 import functools
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +32,8 @@ from distmargin.trees.arrays import (
     VectorStatistics,
     Weights,
 )
+
+T = TypeVar("T")
 
 _PREFETCH_BLOCKS = 16
 _CACHED_SUMS = 2**16  # leaves times classes; beyond, it repays sorting the rows by leaf
@@ -91,36 +94,39 @@ class RowDerivatives:
         self._over_rows(round_some, len(out))
 
     def sum_by_leaf(self, n_leaves: int) -> LeafSums:
-        bits, n_rows = GRADIENT_BITS - power_of_two_above(self._peak), len(self._losses)
-
-        def sum_rows(order: RowIndices, a: int, b: int, sums: Vectors | None = None) -> Vectors:
-            sums = blocks.zeros(2 * n_leaves, np.int64, self._width) if sums is None else sums
-            _sum_by_leaf(self._rows, order, a, b, 2.0**bits, self._terms(), sums)
-            return sums
-
-        if n_leaves * self._width <= _CACHED_SUMS:
-            local, *others = self._over_rows(
-                functools.partial(sum_rows, np.empty(0, np.uint32)), n_rows
-            )
-            for each in others:
-                local["lanes"] += each["lanes"]
-        else:  # each thread takes whole leaves in turn
-            local = blocks.zeros(2 * n_leaves, np.int64, self._width)
-            order, starts = np.empty(n_rows, np.uint32), np.zeros(n_leaves + 2, np.int64)
-            _sort_by_leaf(self._rows.leaves, starts, order)
-
-            def sum_leaves(a: int, b: int) -> None:
-                a, b = starts[starts[:-1].searchsorted([a, b])].tolist()
-                sum_rows(order, a, b, local)
-
-            self._over_rows(sum_leaves, n_rows)
+        bits = GRADIENT_BITS - power_of_two_above(self._peak)
+        is_cached = n_leaves * self._width <= _CACHED_SUMS
+        local = (self._sum_in_order if is_cached else self._sum_leaf_by_leaf)(n_leaves, 2.0**bits)
         sums = self._row_set.collective.allreduce(blocks.as_matrix(local)).reshape(n_leaves, 2, -1)
         if self._rows.loss.curvature_per_gradient:
             sums[:, 0] = 2 * sums[:, 0] - sums[:, 1]
         unit = 2.0 ** -(bits + WEIGHT_BITS)
         return LeafSums(sums, unit, unit * (self._rows.loss.curvature_per_gradient or 1))
 
-    def _over_rows(self, work: Any, n_rows: int) -> list[Any]:
+    def _sum_in_order(self, n_leaves: int, scale: float) -> Vectors:
+        def sum_rows(a: int, b: int) -> Vectors:
+            sums = blocks.zeros(2 * n_leaves, np.int64, self._width)
+            _sum_by_leaf(self._rows, np.empty(0, np.uint32), a, b, scale, self._terms(), sums)
+            return sums
+
+        first, *others = self._over_rows(sum_rows, len(self._losses))
+        for each in others:
+            first["lanes"] += each["lanes"]
+        return first
+
+    def _sum_leaf_by_leaf(self, n_leaves: int, scale: float) -> Vectors:
+        sums = blocks.zeros(2 * n_leaves, np.int64, self._width)
+        order, starts = np.empty(len(self._losses), np.uint32), np.zeros(n_leaves + 2, np.int64)
+        _sort_by_leaf(self._rows.leaves, starts, order)
+
+        def sum_leaves(a: int, b: int) -> None:
+            a, b = starts[starts[:-1].searchsorted([a, b])].tolist()  # so threads share no leaf
+            _sum_by_leaf(self._rows, order, a, b, scale, self._terms(), sums)
+
+        self._over_rows(sum_leaves, len(order))
+        return sums
+
+    def _over_rows(self, work: Callable[[int, int], T], n_rows: int) -> list[T]:
         return self._row_set.threads.over_rows(work, n_rows, cost=max(self._width // 4, 1))
 
     def _terms(self) -> Vectors:

@@ -89,7 +89,7 @@ class Plan:
             self.subsample,
             params.random_state,
             raw.directions,
-            size.n_rows,
+            size.n_rows * raw.observations.rows_per_observation,
             self.correction,
         )
 

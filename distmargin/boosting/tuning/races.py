@@ -249,8 +249,8 @@ class Races:
             groups = self.inputs(plain.max_bins)[1]
             rows = raw.binned(self.features(plain), groups, plain.ignored, sample.rows)
             rows, is_held_out, collective = self._placed(sample, rows, sample.splits[0])
-            n_rows = raw.size.n_rows * first
-            self._first_leaves, _ = tree_size(raw, rows, is_held_out, n_rows, collective)
+            row_set, n_rows = raw.row_set(rows, collective), raw.size.n_rows * first
+            self._first_leaves, _ = tree_size(raw, row_set, is_held_out, n_rows)
         # Half the fit's size, because long steps on large trees would learn mostly noise.
         leaves = max(
             round(self._first_leaves * math.sqrt(share / first) / 2),

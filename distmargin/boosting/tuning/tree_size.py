@@ -6,6 +6,7 @@ Each booster derives its own size from what that shows.
 """
 
 import math
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -18,7 +19,6 @@ from distmargin.boosting.learners.rounding import Rounding
 from distmargin.boosting.rows import LabelledRows, RowSet
 from distmargin.boosting.settings import Pilot
 from distmargin.compute import blocks
-from distmargin.compute.comm.collective import Collective
 from distmargin.compute.exact import to_fixed_point
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.compute.jit.kernel import kernel
@@ -34,22 +34,32 @@ _MOST_ROWS = 2**20  # of which it takes a sample, or it would be the peak of a f
 _GROWTH = 0.8  # the power of the rows with which its sizes grow
 
 
-def tree_size(
-    raw: RawRows, rows: LabelledRows, is_held_out: Array, n_rows: float, collective: Collective
-) -> tuple[int, str]:
-    """The leaves for the fit's algorithm, and the reason. Every rank must call this."""
-    size, share = raw.size, min(_MOST_ROWS / n_rows, 1)
+def size_for_fit(raw: RawRows, rows: LabelledRows, is_held_out: Array) -> tuple[int, str]:
+    """`tree_size` for all of a fit's rows. Every rank must call this."""
+    known, n_rows = raw.observations, raw.size.n_rows
+    share = min(_MOST_ROWS / (n_rows * known.rows_per_observation), 1)
     if share < 1:
-        is_drawn = draw(rows.hashes, seed_for("pilot's rows"), share) | raw.observations.is_heavy
+        is_drawn = draw(rows.hashes, seed_for("pilot's rows"), share) | known.is_heavy
         is_drawn &= rows.weights > 0
         rows, is_held_out = rows.where(is_drawn), is_held_out[is_drawn]
-    row_set = raw.row_set(rows, collective)
+        rows = replace(rows, weights=rows.weights * np.where(known.is_heavy[is_drawn], share, 1))
+    return tree_size(raw, raw.row_set(rows), is_held_out, n_rows, share)
+
+
+def tree_size(
+    raw: RawRows, row_set: RowSet, is_held_out: Array, n_rows: float, share: float = 1
+) -> tuple[int, str]:
+    """The leaves for `n_rows`, of which these are a `share`, and the reason.
+
+    Every rank must call this.
+    """
+    size, n_distinct = raw.size, n_rows * share * raw.observations.rows_per_observation
     per_tree, _ = automatic.feature_shares(raw.params, size, raw.objective.feature_share)
     codes, salt = (
         raw.algorithm.class_codes(row_set.n_classes),
         seed_for(raw.params.random_state, "pilot"),
     )
-    pilot = grow_pilot(row_set, is_held_out, codes, per_tree, salt, n_rows * share)
+    pilot = grow_pilot(row_set, is_held_out, codes, per_tree, salt, n_distinct)
     reason = (
         f"a pilot tree fits its rows with {pilot.full_size:,} leaves, and best predicts the "
         f"held-out ones with {pilot.best_size:,}"
@@ -69,12 +79,12 @@ def grow_pilot(
     codes: Array | None,
     feature_share: float,
     salt: np.uint64,
-    n_rows: float,
+    n_distinct: float,
 ) -> Pilot:
     """With `codes` (classes, k), it is a regression tree on those. Every rank must call this."""
     data, n_classes, collective, threads = rows.local, rows.n_classes, rows.collective, rows.threads
     grown = np.flatnonzero(~is_held_out).astype(np.uint32)
-    structure = _grow(rows, grown, codes, feature_share, salt, n_rows)
+    structure = _grow(rows, grown, codes, feature_share, salt, n_distinct)
     leaves, n_leaves = np.empty(len(data), np.int32), len(structure.splits) + 1
     find_leaves(structure, data.layout, data.binned, leaves, threads)
     leaves *= 2
@@ -82,7 +92,7 @@ def grow_pilot(
     lanes = blocks.width_for(n_classes + 1)
     local = sum_by_leaf(_packed(rows)[0], leaves, 2 * n_leaves, lanes, threads)[:, :n_classes]
     sums = collective.allreduce(np.ascontiguousarray(local)).reshape(n_leaves, 2, n_classes)
-    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, n_rows)
+    return _judge(np.ascontiguousarray(structure.splits["children"]), sums, n_distinct)
 
 
 def _grow(
@@ -91,7 +101,7 @@ def _grow(
     codes: Array | None,
     feature_share: float,
     salt: np.uint64,
-    n_rows: float,
+    n_distinct: float,
 ) -> TreeStructure:
     """With the types of the booster's own trees, so that it needs no other kernels."""
     data, sum_type = rows.local, cast(DTypeLike, np.int64)
@@ -99,7 +109,7 @@ def _grow(
         statistics, unit = _packed(rows)
         statistics, lanes = statistics[grown], blocks.width_for(rows.n_classes + 1)
     else:
-        rounding, lanes = Rounding(rows, n_rows), blocks.width_for(codes.shape[1] + 1)
+        rounding, lanes = Rounding(rows, n_distinct), blocks.width_for(codes.shape[1] + 1)
         scale, statistics = rounding.scale(1, 1), blocks.zeros(len(grown), np.int32, lanes)
         unit, sum_type = scale.unit, rounding.sum_type
         _weigh_codes(codes, data.labels, data.weights, grown, unit, blocks.as_matrix(statistics))

@@ -20,7 +20,7 @@ from distmargin.boosting.tuning.columns import ColumnTuner
 from distmargin.boosting.tuning.plan import Plan
 from distmargin.boosting.tuning.races import Candidate, Races
 from distmargin.boosting.tuning.rounds import Inherited, try_rounds
-from distmargin.boosting.tuning.tree_size import tree_size
+from distmargin.boosting.tuning.tree_size import size_for_fit
 from distmargin.boosting.tuning.trial import Log, Tuning
 from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.data.agreement import positions_of
@@ -70,7 +70,7 @@ def choose_size(raw: RawRows, plan: Plan, dataset: Dataset, log: Log) -> Tuning[
 
     def run() -> tuple[int, str]:
         (is_held_out,) = raw.folds.splits(1 / N_FOLDS) or [np.zeros(len(dataset.training), bool)]
-        return tree_size(raw, dataset.training, is_held_out, raw.size.n_rows, raw.collective)
+        return size_for_fit(raw, dataset.training, is_held_out)
 
     leaves, reason = yield from log.result(("size", repr(plan)), run)
     yield from log.decide(f"max_leaf_nodes={leaves}", True, reason)

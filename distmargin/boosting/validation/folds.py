@@ -54,7 +54,9 @@ class Folds:
             before, through = self._time_ranks(keys, begun)
             order = before + positions * (through - before)
             positions = _LAST * self._time_ranks(keys, order)[1]  # evenly, however few they are
+        self._narrowest = 1  # split that is fair to all rows
         if observations.pieces is not None and self.split == "rows":
+            self._narrowest = _POSITIONS // PIECES
             is_piece = observations.pieces >= 0
             positions[is_piece] = (observations.pieces[is_piece] + 0.5) / PIECES
         self._positions = np.minimum(positions * _POSITIONS, _POSITIONS - 1).astype(np.uint16)
@@ -85,7 +87,7 @@ class Folds:
     ) -> list[Array]:
         """Which of the `rows` each split holds out. One with an empty side is passed over."""
         positions, is_free = self._positions[rows], ~self.is_needed[rows]
-        width = max(round(fraction * _POSITIONS), 1)
+        width = max(round(fraction * _POSITIONS / self._narrowest), 1) * self._narrowest
         count = 1 if "times" in self.split else _POSITIONS // width
         masks = []
         for stop in _POSITIONS - width * np.arange(count):

@@ -77,6 +77,11 @@ class Observations:
         # Training cannot spare a quarter of a fold.
         self.is_needed = self.is_heavy & (own > total / PIECES)
 
+    @property
+    def rows_per_observation(self) -> float:
+        """Below 1 in a table of counts. Copies of a row are not counted."""
+        return min(self.shard.total_rows / self.count, 1)
+
     def sample(self, size: int) -> Sample:
         """The rows with the smallest hashes, each divided by its weight if it is heavy."""
         collective, priorities = self._collective, self.hashes

@@ -97,13 +97,13 @@ class Grower:
 
     def use(self, layout: FeatureLayout, rows: BinnedRows) -> None:
         """Grow the next trees on a selection of the constructor's rows and features."""
-        is_new = layout is not self._layout
+        if layout is not self._layout:  # slots that no feature owned were never drained
+            for scratch in self._scratches:
+                scratch.table[: len(layout.slot_features)].view(np.uint8).fill(0)
         self._layout, self._histogram_bytes = layout, len(layout.slots) * self._entry_bytes
         # An estimate, on which all ranks agree without an exchange.
         share = len(layout.slots) / len(self._widest.slots)
         self._cells_per_row = 1 + self._all_cells_per_row * share
-        for scratch in self._scratches * is_new:  # slots that no feature owned were never drained
-            scratch.table[: len(layout.slot_features)].view(np.uint8).fill(0)
         self._shared.use(layout, rows)
 
     def grow(

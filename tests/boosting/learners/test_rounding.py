@@ -3,6 +3,7 @@ import pytest
 
 from distmargin import BoostedRegressor, MarginBoostClassifier
 from distmargin.boosting.learners import rounding
+from distmargin.boosting.objectives import derivatives
 from distmargin.trees.growing.grower import Grower
 
 pytestmark = pytest.mark.kernels
@@ -72,3 +73,14 @@ def test_the_coarsest_integers_learn_as_well_as_the_finest(monkeypatch):
         losses.append(-np.log(p[np.arange(20_000), y[20_000:]]).mean())
     assert losses[1] != losses[0]
     assert losses[1] == pytest.approx(losses[0], rel=0.02)
+
+
+@pytest.mark.parametrize("loss", ["exponential", "logit"])
+def test_leaves_have_the_same_sums_in_either_order(loss, monkeypatch):
+    rng = np.random.default_rng(0)
+    X, y, scores = rng.random((9000, 2)), rng.integers(20, size=9000), []
+    for cached in 2**30, 0:
+        monkeypatch.setattr(derivatives, "_CACHED_SUMS", cached)
+        model = MarginBoostClassifier(loss=loss, max_leaf_nodes=9, n_jobs=2, **GIVEN)
+        scores.append(model.fit(X, y).decision_function(X))
+    np.testing.assert_array_equal(*scores)

@@ -4,6 +4,7 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from samples import NO_TRIALS, mixed_frame, numbers, on_ranks
 from scipy.special import softmax
@@ -13,6 +14,7 @@ from threadpoolctl import threadpool_limits
 
 from distmargin import MarginBoostClassifier, load
 from distmargin.boosting import automatic
+from distmargin.boosting.tuning import tree_size
 
 EARLIER = Path(__file__).parents[2] / "models" / "v2" / "defaults"
 
@@ -139,3 +141,19 @@ def test_a_given_number_of_rounds_begins_at_the_shares_and_is_calibrated():
 def test_running_out_of_rounds_is_no_early_stop():
     model = MarginBoostClassifier(learning_rate=0.002, **NO_TRIALS).fit(*numbers(noise=0))
     assert (model.n_estimators_, model.stop_reason_) == (1000, "max_rounds")
+
+
+def test_a_pilot_on_a_sample_finds_a_like_size_on_any_ranks(monkeypatch):
+    X, y = numbers(20_000, 3)
+    weights, settings = np.where(X[:, 0] > 2, 30.0, 1.0), {"n_estimators": 1, **NO_TRIALS}
+    frame = pd.DataFrame(X).add_prefix("x").assign(label=y, weight=weights)
+    whole = MarginBoostClassifier(**settings).fit(X, y, weights)
+    monkeypatch.setattr(tree_size, "_MOST_ROWS", 8000)
+    sampled = MarginBoostClassifier(**settings).fit(X, y, weights)
+    apart = MarginBoostClassifier(**settings).fit(on_ranks(frame, 3, weights="weight"), "label")
+    assert (
+        whole.trials_["reason"].iloc[0]
+        != sampled.trials_["reason"].iloc[0]
+        == apart.trials_["reason"].iloc[0]
+    )
+    assert 0.5 < sampled.max_leaf_nodes_ / whole.max_leaf_nodes_ < 2

@@ -60,6 +60,18 @@ def test_a_look_up_table_is_divided_as_its_observations_would_be(as_counts):
     assert model.history_["validation_error"].min() == pytest.approx(0.2, abs=0.025)
 
 
+def test_counts_of_many_millions_are_validated_and_sized_like_smaller_ones():
+    cells = np.indices((6, 5, 4)).reshape(3, -1).T
+    p = 1 / (1 + np.exp(9 - 3 * np.sin(cells[:, 0]) - 3 * cells[:, 1] * (cells[:, 2] > 1)))
+    ones = np.random.default_rng(0).binomial(300_000, p)
+    model = MarginBoostClassifier(verbose=False).fit(
+        np.tile(cells, (2, 1)), np.repeat([1, 0], len(p)), np.append(ones, 300_000 - ones)
+    )
+    assert ones.min() < 20
+    assert model.max_leaf_nodes_ <= len(cells)
+    assert np.abs(model.predict_proba(cells)[:, 1] - p).mean() < 0.005
+
+
 def test_divided_groups_give_the_same_trees_on_any_layout(monkeypatch):
     monkeypatch.setattr(observations, "SAMPLE_SIZE", 64)
     rng = np.random.default_rng(0)
