@@ -31,7 +31,7 @@ def installed(version):
         ("3.5.10", "classic", ONCE),
         ("3.5.10", "test_spark_cluster.py", "separate_executors or from_no_executors"),
         ("4.0.5", "classic", ONCE),
-        ("4.0.5", "test_spark_connect.py", "TestLocalServer"),
+        ("4.0.5", "test_spark_connect.py", "TestLocalServer or from_no_executors"),
     ],
 )
 def test_an_older_spark(spark_environment, version, file, selection):
