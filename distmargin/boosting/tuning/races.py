@@ -84,9 +84,7 @@ class Races:
         most = min(_FINAL_ROWS, _FINAL_CELLS / (raw.size.cells_per_row + raw.objective.n_scores))
         first = min(max(n_rows / 4, _FIRST_ROWS[0]), _FIRST_ROWS[1], most)
         self._first = _Heat(min(first / n_rows, 1), _FIRST_ROUNDS)
-        n_folds = min(
-            max(round(_FINAL_HELD_OUT * N_FOLDS / raw.folds.n_independent), 1), _FINAL_FOLDS
-        )
+        n_folds = min(math.ceil(_FINAL_HELD_OUT * N_FOLDS / raw.folds.n_independent), _FINAL_FOLDS)
         # The first heat's split comes last, so that its luck is soon found out.
         self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS, tuple(range(n_folds))[::-1])
         self._samples: dict[float, _Sample | None] = {}
@@ -107,13 +105,15 @@ class Races:
         final, n_folds = self._final, len(self._final.splits)
         heats = {self._first: self._first.share / final.share / math.sqrt(n_folds)}
         heats |= {final._replace(splits=final.splits[: k + 1]): k / n_folds for k in range(n_folds)}
+        surplus = 0.0  # over the bars so far, so that one unlucky fold does not undo a clear lead
         for heat, promising in heats.items():
             old = yield from self._outcome(incumbent, heat)
             new = yield from self._outcome(candidate, heat)
             gain, error = _paired_gain(old, new)
             loss = math.fsum(old.losses)
             lead = gain / max(error, 1e-9 * loss, 1e-300)
-            if not _CLEAR * promising < lead < _CERTAIN:
+            surplus += lead - _CLEAR * promising
+            if not (surplus > 0 and lead < _CERTAIN):
                 break
         return Verdict(lead > clear and gain > _LEAST_GAIN * loss, _described(old, new))
 
