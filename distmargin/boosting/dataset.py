@@ -152,9 +152,9 @@ class RawRows:
         categorical = np.isin(features, list(self.schema.categories))
         most = np.where(categorical, edges.MAX_BINS, max_bins)
         most[list(self.schema.texts)] = 1
-        most[self.dates] = min(automatic.DATE_BINS, max_bins)
-        least_share = automatic.least_bin_share(self.params, self.size)
-        limits = BinLimits(most, self._max_edges, least_share, self.dates)
+        # So that the last one holds a level, and not the last days' luck.
+        most[self.dates] = min(edges.EVEN_BINS, max_bins)
+        limits = BinLimits(most, self._max_edges, automatic.least_bin_share(self.params, self.size))
         sample = self._sampled, self._sample.weights
         return edges.find_bins(
             self.facts, *sample, categorical, limits, self.collective, self.threads

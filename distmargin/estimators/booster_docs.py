@@ -41,8 +41,8 @@ SHARED_DOCUMENTATION = """
     max_bins : int or "auto"
         The most bins of a numeric column, up to 255. Missing values have one more, and categories
         always have up to 255. Bins follow the quantiles of 4,096 to 65,536 distinct rows, and
-        narrow towards the tails. With `times`, a date has at most 32, of equal weight. Very wide
-        data gets fewer, to keep one histogram near 128 MiB.
+        more than 32 narrow towards the tails. With `times`, a date has at most 32. Very wide data
+        gets fewer, to keep one histogram near 128 MiB.
 
         "auto" rises from 63 at 8,000 rows to 255 at 12,000, and falls to 15 as rows widen from 64
         non-zero cells to 128. MarginBoost then tries 255. Beyond 4,096 columns, as in text, one

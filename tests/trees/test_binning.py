@@ -69,12 +69,12 @@ def test_bins_narrow_towards_the_tails():
     assert counts.max() < 240
 
 
-def test_a_dominant_value_takes_only_one_bin():
+def test_few_bins_are_even_around_a_dominant_value():
     column = np.concatenate([np.zeros(9000), np.random.default_rng(0).normal(size=3100)])
     edges = edges_of(binned(column[:, None], max_bins=32), 0)
     counts = np.sort(np.bincount(edges.searchsorted(column)))
     assert (len(counts), counts[-1]) == (32, 9000)
-    assert counts[-2] < 250
+    assert counts[-2] < 130
 
 
 def test_one_hot_groups_become_one_column_each():

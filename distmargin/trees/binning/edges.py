@@ -15,6 +15,7 @@ from distmargin.data.table import Chunk, Table, chunks_of
 from distmargin.trees.binning.survey import Survey
 
 MAX_BINS = 255  # with the bin for missing values, a cell fits one byte
+EVEN_BINS = 32  # so few cannot spare any for the tails
 _SHORT_COLUMN = 128  # cells, which insertion sorts sooner than Python can call NumPy
 _STRESSED_UNIT = 2**40
 
@@ -64,7 +65,6 @@ class BinLimits(NamedTuple):
     max_bins: Array  # of each feature
     max_edges: int = 2**62  # of all features together
     least_share: float = 0.0  # of the weight, in a feature's non-zero cells, for each of its edges
-    even: Sequence[int] = ()  # numeric features whose bins are no narrower in the tails
 
 
 class _Columns(NamedTuple):
@@ -117,8 +117,10 @@ def find_bins(
     mine = mine[occupied]
     cuts = np.append(sampled.indptr[occupied], sampled.indptr[-1]).astype(np.int64)
     columns, nonzero_weights = _distinct_values(facts, mine, cuts, sampled, weights, threads)
-    _stress_tails(columns, categorical[mine] | np.isin(mine, limits.even))
     allowed = limits.max_bins[mine]
+    _stress_tails(
+        columns, np.interp(allowed, (EVEN_BINS, 2 * EVEN_BINS), (0, 1)) * ~categorical[mine]
+    )
     if limits.least_share:
         earned = (nonzero_weights / (limits.least_share * weights.sum())).astype(np.int64)
         allowed = np.minimum(allowed, 1 + earned)
@@ -226,21 +228,23 @@ def _insert(values: Array, weights: Array, size: Any, value: float, weight: int)
 
 
 @kernel
-def _stress_tails(columns: _Columns, is_exempt: Array) -> None:
+def _stress_tails(columns: _Columns, stresses: Array) -> None:
     """Reweigh the numbers, so that even cuts lie closer together in the tails.
 
     A cut that is slightly off spoils a small side most. So the share p below a value becomes
-    sqrt(p) - sqrt(1 - p), whose noise is about the same at any p.
+    sqrt(p) - sqrt(1 - p), whose noise is about the same at any p. `stresses` (columns,) say how far
+    to go, from 0 to 1.
     """
-    for column in range(len(is_exempt)):
+    for column in range(len(stresses)):
         start = columns.starts[column]
         weights = columns.weights[start : start + columns.sizes[column]]
         total, through, before = 0, 0, np.int64(-_STRESSED_UNIT)
         for weight in weights:
             total += weight
-        for i in range(0 if is_exempt[column] or not total else len(weights)):
+        for i in range(len(weights) if stresses[column] and total else 0):
             through += weights[i]
             place = np.sqrt(through / total) - np.sqrt((total - through) / total)
+            place = stresses[column] * place + (1 - stresses[column]) * (2 * through / total - 1)
             after = np.int64(place * _STRESSED_UNIT)
             weights[i], before = after - before, after
 
