@@ -49,7 +49,7 @@ def test_wide_data_is_refused_before_its_columns_are_surveyed():
 
 
 @pytest.mark.usefixtures("small_machine")
-@pytest.mark.parametrize(("n_rows", "cure"), [(30_000, "Repartition"), (200_000, "Add workers")])
+@pytest.mark.parametrize(("n_rows", "cure"), [(80_000, "Repartition"), (200_000, "Add workers")])
 def test_the_cure_depends_on_whether_other_workers_have_room(n_rows, cure):
     ranks = InProcessRanks([RankData([]), RankData([Part(*(each[:n_rows] for each in TALL))])])
     with pytest.raises(ValueError, match=f"on one of its 2 workers.* {re.escape(cure)}"):
