@@ -111,9 +111,9 @@ def main(context: click.Context) -> None:
 _json = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 _init_score = click.option(
     "--init-score",
-    metavar="COLUMN",
+    metavar="NAME|NUMBER",
     multiple=True,
-    help="A column of scores to start from, if not as in training.",
+    help="Scores to start from, if not as in training: a column's name, or a number for all rows.",
 )
 _other_columns = click.option(
     "--ignore",
@@ -173,7 +173,7 @@ _other_columns = click.option(
 @click.option("--times", metavar="COLUMN", help="Validate on the latest rows by this column.")
 @click.option(
     "--init-score",
-    metavar="COLUMN",
+    metavar="NAME",
     multiple=True,
     help="A column of scores to which the trees add, such as the logarithm of an exposure.",
 )

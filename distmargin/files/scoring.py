@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distmargin.estimators.init_score import InitScore
-from distmargin.files import cells, dates
+from distmargin.files import cells, dates, starts
 from distmargin.files.conversion import Column, as_series
 from distmargin.files.fileset import FileSet, abridged
 from distmargin.files.formats.base import Batch, Span, shown
@@ -52,7 +52,6 @@ class ScoringData:
         self._schema, self._origin = schema, origin = signature.schema, signature.origin
         if signature.init_score and not init_score:  # its columns are found as the features are
             signature = replace(signature, schema=InitScore(signature.init_score).widened(schema))
-        ignored = [*ignored, *init_score]
         expected = [*(signature.schema.given_names or ()), *signature.label_names, *labels]
         # What was missing in training is missing in every later file.
         options = replace(
@@ -60,7 +59,11 @@ class ScoringData:
             missing=(*schema.missing, *options.missing),
             not_missing=(*origin.not_missing, *options.not_missing),
         )
+        expected += [each for each in init_score if starts.as_number(each) is None]
         self.fileset = fileset = FileSet(pattern, options, [*expected, *keep, *ignored])
+        self._constant = starts.constant(fileset, init_score)
+        named = starts.columns(fileset, init_score) if self._constant is None else []
+        ignored = [*ignored, *(init_score if named else ())]
         self._is_ordered: set[int] = set()  # the date columns whose order has been looked for
         self._unseen: Counter[str] = Counter()
         self._examples: dict[str, object] = {}
@@ -78,13 +81,15 @@ class ScoringData:
             for i, at in match.features.items()
             if i < n_features
         }
-        starts = [at for i, at in match.features.items() if i >= n_features]
-        starts = starts or fileset.columns(init_score, "--init-score")
-        if signature.init_score is None and starts:
+        named = named or [at for i, at in match.features.items() if i >= n_features]
+        if signature.init_score is None and init_score:
             raise ValueError("The model was trained without --init-score. Leave it out.")
-        if signature.init_score is not None and not starts:
-            raise ValueError("The model needs scores to start from. Name them with --init-score.")
-        self._starts = [Column(at, names[at], "number", np.empty(0)) for at in starts]
+        if signature.init_score is not None and not (named or init_score):
+            raise ValueError(
+                "The model needs scores to start from. Name them with --init-score, or pass "
+                "--init-score 0 for the trees' part alone."
+            )
+        self._starts = [Column(at, names[at], "number", np.empty(0)) for at in named]
         found = (given or match.labels) if needs_label else ()
         if needs_label and len(found) != signature.n_labels:
             wanted = abridged(signature.label_names, 8) or f"{signature.n_labels} in all"
@@ -113,10 +118,11 @@ class ScoringData:
                 )
                 features = self._matrix(batch) if self.fileset.is_sparse else self._frame(batch)
                 labels = self._targets(batch)
-                starts = [column.values(batch) for column in self._starts]
+                scores = [column.values(batch) for column in self._starts]
                 kept = [self._kept_cells(batch, column) for column in self._kept]
                 for part in (slice(i, i + step) for i in range(0, len(batch), step)):
-                    start = {"init_score": np.transpose(starts)[part]} if starts else {}
+                    given = np.transpose(scores)[part] if scores else self._constant
+                    start = {} if given is None else {"init_score": given}
                     some = [each[part] for each in kept]
                     yield ScoringBatch(features[part], labels[part], start, some, share)
 

@@ -21,7 +21,7 @@ from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema, Task
 from distmargin.data.times import common_zone
-from distmargin.files import cells, dates, kinds
+from distmargin.files import cells, dates, kinds, starts
 from distmargin.files.conversion import Column, Kind, as_series
 from distmargin.files.fileset import FileSet
 from distmargin.files.formats.base import DataFile, shown
@@ -81,7 +81,7 @@ class Roles:
             fileset.columns(ignored, "--ignore"),
             fileset.columns(categorical, "--categorical"),
             {argument: fileset.column(name, f"--{argument}") for argument, name in context.items()},
-            fileset.columns(init_score, "--init-score"),
+            starts.columns(fileset, init_score),
         )
         if len({*roles.special, *roles.ignored}) < len(roles.special) + len(roles.ignored):
             raise ValueError(

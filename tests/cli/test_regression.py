@@ -123,6 +123,18 @@ def test_scores_to_start_from(run, policies, label):
     assert "lacks the model's columns 'start'" in run.refuses("evaluate m.dmm renamed.csv")
     for data in ("rows.csv", "bare.csv", "renamed.csv --init-score offset"):
         check(data)
+    assert "no position" in run.refuses(f"{train} --init-score 0")
+    assert "write 0.0" in run.refuses("predict m.dmm bare.csv -o p.csv --init-score 0")
+    policies.rename(columns={"start": "0"}).to_csv("zero.csv", index=False)
+    assert "write 0.0" in run.refuses("evaluate m.dmm zero.csv --init-score 0")
+    spare = ",".join(str(policies.columns.get_loc(each)) for each in others.split(","))
+    check(f"bare.csv --init-score column0 --ignore {spare} --label {place}")
+    by_column = expected, score
+    for data, start in (("rows.csv", 0), ("renamed.csv", -1.5), ("bare.csv", 0.0)):
+        expected = model.predict(policies, init_score=start).tolist()
+        score = model.score(policies, policies[label], init_score=start)
+        check(f"{data} --init-score {start}")
+    expected, score = by_column
     model.save("m.dmm")
     assert "Name them with --init-score" in run.refuses("predict m.dmm rows.csv -o p.csv")
     check("rows.csv --init-score start")
