@@ -30,9 +30,10 @@ from distmargin.trees.arrays import LeafIndices, Scores, Weights
 _DROPPED_BITS, _FIRST_BUCKET, _BUCKETS = 21, (127 - 20) * 4, 40 * 4
 _ENDS = (np.arange(_BUCKETS, dtype=np.uint32) + _FIRST_BUCKET + 1) << _DROPPED_BITS
 _EDGES = np.concatenate([-_ENDS.view(np.float32)[::-1], [0.0], _ENDS.view(np.float32)])
-_ROWS_BEYOND = 2  # the quantile, that a leaf needs to place it
 _LARGEST_CORRECTION = 1.0
 _ROUNDING = 0.2  # of the kink, in usual residuals
+# The curvature that a leaf needs beyond its quantile: one row's largest, so an outlier is never it.
+_ROWS_BEYOND = 1 / _ROUNDING
 
 
 @dataclass(frozen=True)
