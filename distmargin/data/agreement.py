@@ -13,7 +13,7 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
-from distmargin.data import columns, strings, times
+from distmargin.data import columns, dates, strings, times
 from distmargin.data.findings import Findings, report
 from distmargin.data.label_order import agree_on_order
 from distmargin.data.part import column_at, column_names, has_string_names
@@ -43,7 +43,7 @@ class _Sort(NamedTuple):
 
 
 _STRINGS, _ISO_DATES, _BLANKS = "strings", "ISO dates", "strings, all missing"
-_CODES = "other categories"
+_CODES, _UNDECLARED = "other categories", "strings of which the user said nothing"
 
 
 def agree_on_schema(
@@ -93,7 +93,42 @@ def agree_on_schema(
         order = agree_on_order((each.labels for each in partitions), classes, collective)
         bare = replace(bare, class_order=order)
     categories = _categories(matrices(exact=True), sorted(categorical - texts), bare, collective)
-    return replace(bare, categories=categories, classes=classes, texts=frozenset(texts), task=task)
+    schema = replace(
+        bare, categories=categories, classes=classes, texts=frozenset(texts), task=task
+    )
+    _warn_of_dates(matrices(exact=True), sorted(holding(_UNDECLARED)), schema, collective)
+    return schema
+
+
+def _warn_of_dates(
+    matrices: Iterable[Any], features: list[int], schema: Schema, collective: Collective
+) -> None:
+    """Of strings that are mostly dates. Reading them would take a guess at the day and month."""
+    if not features:
+        return
+    counts = np.zeros((schema.n_features, 2), np.int64)  # of dates, and of all strings
+
+    def count(feature: int, cells: Any) -> None:
+        for texts in strings.chunks(cells, f"Column {schema.name_of(feature)}"):
+            counts[feature] += dates.count_datelike(texts), len(texts) - texts.null_count
+
+    for feature in schema.categories.keys() & features:
+        count(feature, schema.categories[feature])
+    if unlisted := schema.texts.intersection(features):
+        for matrix in matrices:
+            for feature in unlisted:
+                count(feature, schema.cells(column_at(matrix, feature), feature))
+    for feature, (n_dates, n_all) in zip(
+        features, collective.allreduce(counts[features]), strict=True
+    ):
+        if 2 * n_dates > n_all:
+            remark = (
+                f"Column {schema.name_of(feature)} holds dates as text, but not all in ISO 8601 "
+                "form (2024-03-05 14:30), so they are read as strings without any order. Convert "
+                "it with pandas.to_datetime, or to_timestamp in Spark. To keep the strings, name "
+                "it in categorical_features."
+            )
+            report(Findings([remark]))
 
 
 def _classes(partitions: Sequence[Partition], collective: Collective) -> Array:
@@ -283,8 +318,10 @@ def _sorts_of_categories(column: Any, feature: int, is_declared: bool) -> list[_
     if not strings.holds_strings(column):
         return [_Sort(feature, _CODES)]
     is_declared |= isinstance(column.dtype, pd.CategoricalDtype)
-    if is_declared or (read := times.read_iso(column)) is None:
+    if is_declared:
         return [_Sort(feature, _STRINGS)]
+    if (read := times.read_iso(column)) is None:
+        return [_Sort(feature, _STRINGS), _Sort(feature, _UNDECLARED)]
     return [_Sort(feature, _ISO_DATES, zone) for zone in read[1]] or [_Sort(feature, _BLANKS)]
 
 

@@ -58,11 +58,16 @@ def _digits(numbers: Array) -> Any:
     return pa.array([str(int(e) if e.is_integer() else e) for e in floats], pa.large_string())
 
 
-def hashed_chunks(column: Any, name: str) -> Iterator[Array]:
-    """`hash_string` of each cell, or NaN if it is missing: float64, some rows at a time."""
+def chunks(column: Any, name: str) -> Iterator[Any]:
+    """`as_strings`, some rows at a time."""
     cells = sliceable(column)
     for start in range(0, len(cells), _CHUNK_ROWS):
-        texts = as_strings(cells[start : start + _CHUNK_ROWS], name)
+        yield as_strings(cells[start : start + _CHUNK_ROWS], name)
+
+
+def hashed_chunks(column: Any, name: str) -> Iterator[Array]:
+    """`hash_string` of each cell, or NaN if it is missing: float64, some rows at a time."""
+    for texts in chunks(column, name):
         _, offsets, content = texts.buffers()
         starts = np.frombuffer(offsets, np.int64, len(texts) + 1, 8 * texts.offset)
         hashes = np.empty(len(texts))

@@ -11,8 +11,8 @@ import pandas as pd
 import pyarrow as pa
 
 from distmargin._types import Array
-from distmargin.data import times
-from distmargin.files import cells, dates
+from distmargin.data import dates, times
+from distmargin.files import cells
 from distmargin.files.formats.base import Batch, shown
 from distmargin.files.options import ReadOptions
 

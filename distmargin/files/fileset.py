@@ -10,7 +10,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from distmargin.files import dates
+from distmargin.data import dates
 from distmargin.files.cells import name_key
 from distmargin.files.formats import jsonl, libsvm, parquet
 from distmargin.files.formats.base import Batch, DataFile, Span, shown

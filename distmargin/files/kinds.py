@@ -7,9 +7,10 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
+from distmargin.data import dates
 from distmargin.data.columns import EXACT_INTEGERS
 from distmargin.data.schema import MAX_CLASSES
-from distmargin.files import cells, dates
+from distmargin.files import cells
 from distmargin.files.conversion import Kind
 from distmargin.files.formats.base import shown
 from distmargin.files.options import ReadOptions

@@ -11,8 +11,9 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from distmargin.data import dates
 from distmargin.estimators.init_score import InitScore
-from distmargin.files import cells, dates, starts
+from distmargin.files import cells, starts
 from distmargin.files.conversion import Column, as_series
 from distmargin.files.fileset import FileSet, abridged
 from distmargin.files.formats.base import Batch, Span, shown

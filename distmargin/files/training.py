@@ -17,11 +17,12 @@ import pyarrow as pa
 from dask.system import CPU_COUNT
 from scipy import sparse
 
+from distmargin.data import dates
 from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema, Task
 from distmargin.data.times import common_zone
-from distmargin.files import cells, dates, kinds, starts
+from distmargin.files import cells, kinds, starts
 from distmargin.files.conversion import Column, Kind, as_series
 from distmargin.files.fileset import FileSet
 from distmargin.files.formats.base import DataFile, shown

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from samples import on_ranks, shard_on_ranks
 
 from distmargin import MarginBoostClassifier, load
+from distmargin.data.findings import DataWarning
 from distmargin.data.one_row import code_row
 from distmargin.data.schema import Schema
 
@@ -124,6 +125,22 @@ def test_iso_strings_are_dates_in_training(column, zone):
     assert (schema.times, schema.zones, schema.categories) == ({0: "date"}, {0: zone}, {})
 
 
+@pytest.mark.parametrize("text_features", [None, "auto"])
+@pytest.mark.parametrize("form", ["%m/%d/%Y %H:%M", "%d %b %y"])
+def test_dates_in_other_forms_are_warned_of(form, text_features):
+    when = pd.date_range("2024-01-01", periods=300, freq="25h").strftime(form).tolist()
+    rows = frame(["unknown"] * 110 + when[110:]).assign(label=[0, 1] * 150)
+    rows["note"] = when[:110] + [f"due {each}" for each in when[110:]]  # mostly no dates
+    rows.loc[:109, "when"] += [f" {i}" for i in range(110)]
+    for n_ranks in (1, 3):
+        with pytest.warns(DataWarning, match="'when' holds dates as text.*to_datetime") as told:
+            schema = shard_on_ranks(rows, n_ranks, text_features=text_features).schema
+        assert len({str(each.message) for each in told}) == 1
+        assert (0 in schema.texts) == bool(text_features)
+    shard_on_ranks(rows, 2, text_features=text_features, categorical_features=["when"])
+
+
+@pytest.mark.filterwarnings("ignore:.*holds dates as text")
 def test_other_strings_and_declared_ones_stay_categories():
     text = frame(["2024-01-01", "2024-01-02"] * 20).assign(label=[0, 1] * 20)
     for rows, options in [

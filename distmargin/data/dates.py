@@ -16,6 +16,7 @@ _SHAPE = (
     rf"|({_DAY}{_GAP}(\d\d?|{_MONTH})|{_MONTH}{_GAP}{_DAY}){_GAP}YEAR)"
     rf"((,? |t)\d\d?:\d\d[\d:.]* ?([ap]m)? ?(utc)?{_ZONE}?)?$"
 )
+_LOOSE_SHAPE = _SHAPE.replace("YEAR", r"\d\d(\d\d)?")
 _ANY, _PAST_12 = rf"0?(\d\d?){_GAP}", rf"(1[3-9]|[23]\d){_GAP}"
 # Dates with the year last, by whether the day is first; and how to put each in ISO's order.
 _YEAR_LAST = {
@@ -26,9 +27,14 @@ _YEAR_LAST = {
 _ISO_ORDER = {True: r"\3-\2-\1", False: r"\3-\1-\2"}
 
 
+def count_datelike(texts: Any) -> int:
+    """How many of the Arrow strings `is_datelike` takes."""
+    return int(pc.match_substring_regex(texts, _LOOSE_SHAPE).true_count)
+
+
 def is_datelike(text: str) -> bool:
     """Whether it has the shape of a date, even of a doubtful one such as 13-Sep-20."""
-    return bool(re.match(_SHAPE.replace("YEAR", r"\d\d(\d\d)?"), text))
+    return bool(re.match(_LOOSE_SHAPE, text))
 
 
 def show_order(texts: Any, day_first: bool | None = None) -> bool:
