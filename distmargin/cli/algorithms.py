@@ -79,6 +79,10 @@ def build(algorithm: str, settings: Iterable[str]) -> tuple[Any, set[str]]:
         if not equals:
             raise ValueError(f"--set takes KEY=VALUE, as in --set {allowed[0]}=..., not {key!r}.")
         name, dot, entry = key.partition(".")
+        if algorithm != "regressor" and _is_for_numbers(name.lower(), text):
+            raise ValueError(
+                f"--set {key}={text} is for predicting numbers. Pass --task regression."
+            )
         name = _parameter(name, algorithm, allowed)
         if dot:
             earlier = chosen.get(name)
@@ -104,6 +108,12 @@ def weights_by_class(weights: dict[str, Any], classes: Collection[Any]) -> dict[
             )
         by_class[matches[0]] = weight
     return by_class
+
+
+def _is_for_numbers(name: str, text: str) -> bool:
+    from distmargin.boosting.objectives.choice import REGRESSION_LOSSES
+
+    return name in ("power", "quantile") or (name == "loss" and text in REGRESSION_LOSSES)
 
 
 def _parameter(given: str, algorithm: str, allowed: list[str]) -> str:

@@ -203,6 +203,8 @@ def checked(values: Any, role: Role) -> Any:
             f"{role.argument} is {values!r}, but must be a value for each row, or a column's name "
             "as a string."
         )
+    if role is ROLES["labels"]:
+        _refuse_tags(values)
     values = as_columns(values)
     if values.ndim == 1 or (values.ndim == 2 and role.may_be_wide):
         return values
@@ -212,6 +214,21 @@ def checked(values: Any, role: Role) -> Any:
         f"{role.argument} has the shape {values.shape}. Pass one value for each row, or the name "
         "of one column."
     )
+
+
+def _refuse_tags(y: Any) -> None:
+    """Lists of equal length are a matrix, unless they are cells of one column."""
+    is_column = isinstance(y, pd.Series | np.ndarray) and y.ndim == 1 and y.dtype == object
+    if not (is_column or isinstance(y, list | tuple)):
+        return
+    if not isinstance(first := next(iter(y), None), list | tuple | set | frozenset | np.ndarray):
+        return
+    if is_column or isinstance(first, set | frozenset) or len(set(map(np.shape, y))) > 1:
+        raise ValueError(
+            "y holds a list or a set in each row, and is no matrix. Turn "
+            "tags into a 0/1 matrix with sklearn.preprocessing.MultiLabelBinarizer, or give "
+            "each output a column."
+        )
 
 
 def pick(matrix: Any, names: Sequence[str]) -> Any:

@@ -91,7 +91,11 @@ def _as_numbers(given: Any, task: Task) -> Array:
                 raise TypeError(f"it holds {times.KINDS.get(kind or '', 'complex numbers')}")
             columns.append(column.to_numpy(np.float64, na_value=np.nan))
         except (TypeError, ValueError) as error:
-            cure = "for classes use MarginBoostClassifier" if task == "numbers" else "use 0 and 1"
+            cure = (
+                "for classes use MarginBoostClassifier"
+                if task == "numbers"
+                else "use 0 and 1, as MultiLabelBinarizer makes of tags"
+            )
             raise ValueError(
                 f"Unknown label type: y must hold numbers, but {error}. Convert it, or {cure}."
             ) from error

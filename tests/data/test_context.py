@@ -17,7 +17,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, cross_validate
 
 from distmargin import MarginBoostClassifier
 from distmargin.compute.comm.collective import Collective
-from distmargin.data.part import Part, RankData
+from distmargin.data.part import Part, RankData, unpack
 from distmargin.data.shard import load_shard
 from distmargin.engines.base import WorkerLostError
 from distmargin.engines.choice import InProcessRanks
@@ -234,3 +234,9 @@ def test_scikit_learn_routes_groups_and_times(model):
         with pytest.raises(ValueError, match="times is missing"):
             cross_validate(model, features, labels, cv=folds, params={"groups": groups, **gaps})
     model.fit(features, labels, groups=groups, times=FRAME["day"], eval_set=(features, labels))
+
+
+@pytest.mark.parametrize("convert", [list, pd.Series, lambda tags: list(map(set, tags))])
+def test_lists_of_tags_point_to_a_binarizer(convert):
+    with pytest.raises(ValueError, match="MultiLabelBinarizer"):
+        unpack(Part(np.eye(2), convert([["a", "b"], ["a"]])))

@@ -13,6 +13,7 @@ from distmargin.boosting.validation.observations import PIECES, Observations
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import mix_each, seed_for
 from distmargin.compute.keys import gather_distinct, is_among, smallest_distinct, tally
+from distmargin.data.findings import Findings, report
 
 N_FOLDS = 5
 N_BLOCKS = 200  # ranges of positions, whose losses count as independent
@@ -35,7 +36,10 @@ class Folds:
         self.split: Split = "rows"
         self.n_independent, keys = observations.count, observations.keys
         self._row_keys = keys
-        groups, times = (self._if_varied(each) for each in (shard.groups, shard.times))
+        groups, times = (
+            self._if_varied(shard.groups, "groups"),
+            self._if_varied(shard.times, "times"),
+        )
         if groups is not None:
             self.split, keys = "groups", groups
             count, cutoff = smallest_distinct(keys, _SAMPLED_KEYS, collective)
@@ -98,15 +102,16 @@ class Folds:
                 break
         return masks
 
-    def _if_varied(self, values: Array | None) -> Array | None:
+    def _if_varied(self, values: Array | None, name: str) -> Array | None:
         """A single group or time cannot be split, so the rows are."""
-        if values is None:
-            return None
-        return (
-            values
-            if smallest_distinct(values.view(np.uint64), 2, self._collective)[0] > 1
-            else None
+        if values is None or smallest_distinct(values.view(np.uint64), 2, self._collective)[0] > 1:
+            return values
+        remark = (
+            f"{name} has one value in all rows, so rows are held out without regard to it. "
+            "Check that it is the right column, or leave it out."
         )
+        report(Findings([remark]))
+        return None
 
     def _stratify(self, observations: Observations, keys: Array, positions: Array) -> None:
         """Space each rare class's keys evenly. A key goes with the rarest class that has it."""

@@ -87,7 +87,9 @@ def test_the_claimed_error_holds_on_later_rows():
 
 def test_one_group_or_one_time_is_split_by_rows():
     X, y = numbers()
-    model = MarginBoostClassifier().fit(X, y, groups=np.ones(300), times=np.ones(300))
+    with pytest.warns(UserWarning, match="has one value in all rows") as told:
+        model = MarginBoostClassifier().fit(X, y, groups=np.ones(300), times=np.ones(300))
+    assert [str(each.message).split()[0] for each in told] == ["groups", "times"]
     assert model.validation_["split"] == "rows"
 
 
