@@ -124,6 +124,7 @@ def measure(model: Any, data: ScoringData, sample: RowSample | None = None) -> A
 def say_metrics(metrics: AnyMetrics, source: str) -> None:
     if isinstance(metrics, RegressionMetrics):
         errors = f"RMSE {metrics.rmse:.5g}, MAE {metrics.mae:.5g}, R2 {metrics.r2:.4f}"
+        errors += "".join(f", {k.replace('_', ' ')} {v:.5g}" for k, v in metrics.of_loss.items())
         say(f"{errors} on {counted(metrics.n_rows, 'row')} of {source}")
         return
     loss = "" if metrics.log_loss is None else f", log loss {metrics.log_loss:.4f}"

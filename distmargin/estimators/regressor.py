@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar, cast
 
@@ -79,8 +80,9 @@ class BoostedRegressor(RegressorMixin, TunedTrees):  # type: ignore[misc]
         return self._metrics(Part(X, y, sample_weight, init_score=init_score)).r2
 
     def _metrics(self, rows: Part) -> RegressionMetrics:
+        summary = partial(measure_errors, self._model.objective)
         return cast(
-            RegressionMetrics, self._measure(measure_errors, rows, np.asarray, Linked(self._model))
+            RegressionMetrics, self._measure(summary, rows, np.asarray, Linked(self._model))
         )
 
     def _validate_params(self) -> None:

@@ -53,6 +53,7 @@ class Effects:
         names = schema.display_names()
         self._names = short_names([names[i] for i in self._ranking], self._ranking)
         titles = ["prediction"] if len(schema.classes) == 1 else self._classes.tolist()
+        self._noun = {"classes": "class", "labels": "label", "numbers": "output"}[schema.task]
         self._class_names = short_names(titles, range(len(titles)))
 
     @classmethod
@@ -91,7 +92,7 @@ class Effects:
             plots.name_ticks(ax, "y", np.arange(len(names)), names, size=9)
             ax.spines[:].set_color("#cccccc")
             cut = len(shown) < len(self._classes)
-            ax.set_xlabel(f"the {len(shown)} classes with the largest" if cut else "class")
+            ax.set_xlabel(f"the {len(shown)} with the largest" if cut else self._noun)
             for (row, column), size in np.ndenumerate(sizes):
                 colour = "white" if size > 0.6 * sizes.max() else "black"
                 ax.text(column, row, f"{size:.2f}", ha="center", va="center", color=colour, size=8)

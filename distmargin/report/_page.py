@@ -116,6 +116,7 @@ def _compare(models: Mapping[str, Any], metrics: Mapping[str, AnyMetrics]) -> Ma
 def _figures(metrics: AnyMetrics, best_accuracy: float) -> dict[str, str]:
     if isinstance(metrics, RegressionMetrics):
         errors = {"RMSE": metrics.rmse, "MAE": metrics.mae, "R²": metrics.r2}
+        errors |= {k.replace("_", " ").capitalize(): v for k, v in metrics.of_loss.items()}
         return {heading: _format(each, ",.5g") for heading, each in errors.items()}
     accuracy = metrics.accuracy
     recalls = metrics.recall[metrics.support > 0] if isinstance(metrics, Metrics) else ()
@@ -159,7 +160,7 @@ def _contributions(effects: Effects) -> Iterator[Markup]:
     yield part("Mean contributions", tag("p", about), sizes)
     if curves := [picture(plot, f"The effect of {name}") for name, plot in effects.strongest()]:
         about = (
-            "The mean contribution to the classes that the column moves most. Shading covers eight "
+            "The mean contribution to the scores that the column moves most. Shading covers eight "
             "rows in ten, and a dotted line is for missing values."
         )
         yield part("Effects of the strongest columns", tag("p", about), _row(*curves))

@@ -7,7 +7,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, mean_absolute_error, r2_score, root_mean_squared_error
+from sklearn.metrics import (
+    log_loss,
+    mean_absolute_error,
+    mean_pinball_loss,
+    mean_tweedie_deviance,
+    r2_score,
+    root_mean_squared_error,
+)
 
 import distmargin
 from distmargin.metrics import evaluate
@@ -138,3 +145,35 @@ def test_scores_to_start_from(run, policies, label):
     model.save("m.dmm")
     assert "Name them with --init-score" in run.refuses("predict m.dmm rows.csv -o p.csv")
     check("rows.csv --init-score start")
+
+
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "quantile --set quantile=0.8"])
+def test_a_regressor_is_judged_by_its_own_loss(run, policies, loss):
+    printed = run(
+        f"train rows.csv --label claims --task regression --set loss={loss} --set n_estimators=5 "
+        "--init-score start -o m.dmm --test rows.csv" + " --report r.html" * (loss == "poisson")
+    ).stdout
+    model, y = distmargin.load("m.dmm"), policies.claims
+    predicted = model.predict(policies)
+    if model.loss == "quantile":
+        pinball = mean_pinball_loss(y, predicted, alpha=0.8)
+        expected = {"coverage": np.mean(y <= predicted), "pinball_loss": pinball}
+    else:
+        power = 1 if loss == "poisson" else 1.5
+        expected = {"deviance": mean_tweedie_deviance(y, predicted, power=power)}
+        assert np.isnan(evaluate(model, policies, y - 1).of_loss["deviance"])
+    pooled = evaluate(model, policies[:30], y[:30]) + evaluate(model, policies[30:], y[30:])
+    assert pooled.of_loss == pytest.approx(expected)
+    figures = json.loads(run("evaluate m.dmm rows.csv --json").stdout)
+    for name, value in expected.items():
+        assert figures[name] == pytest.approx(value)
+        assert f"{name.replace('_', ' ')} {value:.5g}" in printed
+    if loss == "poisson":
+        page = Path("r.html").read_text("utf-8")
+        assert "Deviance" in page
+        assert "the classes" not in page
+
+
+def test_a_loss_of_numbers_points_to_the_task(run, policies):
+    refusal = run.refuses("train rows.csv --label claims -o m.dmm --set loss=poisson")
+    assert "--task regression" in refusal

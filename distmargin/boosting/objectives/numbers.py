@@ -75,6 +75,10 @@ class Numbers(SeparateOutputs):
     def predictions(self, sums: Scores) -> Scores:
         return self.margins(sums)
 
+    def sums_for(self, predictions: Scores) -> Scores:
+        """The inverse of `predictions`."""
+        return np.asarray((predictions - self.centres) / self.spreads)
+
     def first_scores(self, rows: RowSet) -> Array:
         """One Newton step from the centre, which is that of all rows and not only of these."""
         m, leaves = self.n_scores, np.zeros(len(rows.local), np.int32)

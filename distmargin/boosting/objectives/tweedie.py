@@ -57,6 +57,9 @@ class Tweedie(Numbers):
     def predictions(self, sums: Scores) -> Scores:
         return np.exp(self.margins(sums))
 
+    def sums_for(self, predictions: Scores) -> Scores:
+        return super().sums_for(np.log(np.maximum(predictions, _TINY)))
+
     def residuals(self, targets: Array, sums: Scores) -> Array:
         return np.asarray(targets / self.units / np.exp(self._logs(sums)) - 1)
 
