@@ -180,7 +180,8 @@ def _say_what_was_read(data: TrainingData, client: Any) -> None:
         say(f"  {data.task} to predict in {listed(data.label_names)}")
     if fileset.is_sparse:
         say(f"  {counted(data.n_features, 'sparse feature')}, numbered from {data.first_index}")
-    say_kinds([(column.name, column.kind) for column in data.features])
+    # Only the fit tells categories from free text.
+    say_kinds([(e.name, "string" if e.kind == "text" else e.kind) for e in data.features])
     if data.n_missing:
         say(f"  {counted(data.n_missing, 'missing cell')}")
     if data.weight:

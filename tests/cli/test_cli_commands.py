@@ -56,7 +56,7 @@ def test_train_gives_the_model_of_python_and_says_what_it_read(trained, trees, r
     oaks = (trees["species"] == "oak").sum()
     for fact in ("120 rows", f"oak ({oaks})", "2 number columns: height, rings", "5 missing cells"):
         assert fact in trained.stdout
-    assert "1 category column: bark" in trained.stdout
+    assert "1 string column: bark" in trained.stdout
     assert sorted(os.listdir()) == ["model.dmm", "trees.csv"]
 
 

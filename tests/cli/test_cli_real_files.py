@@ -68,7 +68,7 @@ def test_diabetes_as_csv_gives_the_model_of_its_parquet(run, data_dir):
     frame = pd.read_parquet(data_dir / "diabetes130/all.parquet")
     frame.to_csv("diabetes.csv", index=False)
     printed = run("train diabetes.csv --label label --output model.dmm").stdout
-    assert "36 category columns" in printed
+    assert "36 string columns" in printed
     assert "192,849 missing cells" in printed
     expected = MarginBoostClassifier().fit(frame, "label").decision_function(frame)
     np.testing.assert_array_equal(distmargin.load("model.dmm").decision_function(frame), expected)
