@@ -29,6 +29,8 @@ def marginboost(
 
     # Trials of these would cost more than they gain in a race. Wide rows need theirs of the bins.
     is_small = len(y) < 10_000 and X.shape[1] <= 64
+    if y.max() == 1:  # where a rate moves the margin twice as far
+        settings = {**settings, "learning_rate": settings["learning_rate"] / 2}
     model = MarginBoostClassifier(
         n_estimators=rounds,
         early_stopping=False,

@@ -22,6 +22,8 @@ CANDIDATES: dict[str, dict[str, list[Settings]]] = {
             {"max_leaf_nodes": 5000},
             {"subsample": 0.3},
             {"max_bins": 127},
+            {"max_leaf_nodes": 5000, "subsample": 0.3},
+            {"max_features": 0.7, "subsample": 0.3},
             {"derived_features": "auto"},
             {"derived_features": "auto", "max_leaf_nodes": 5000, "max_features": 0.7},
         ),

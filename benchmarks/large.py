@@ -1,8 +1,8 @@
-"""The race on millions of made-up rows: seconds to the best error that any peer reaches.
+"""The race on millions of made-up rows: seconds to LightGBM's best error.
 
 Each library's settings are searched on a sixteenth of the rows. It then runs on all of them, with
-larger trees, until its error on validation rows has levelled off. The target is the peers' lowest,
-plus one standard error.
+larger trees. LightGBM goes first, until its error on validation rows has levelled off, and the
+target is its lowest plus one standard error. The others run until they reach that, or level off.
 """
 
 import argparse
@@ -163,8 +163,8 @@ def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
     return data
 
 
-def _run(folder: Path, part: int, threads: int, recipe: Recipe) -> Run:
-    """Until the last third of the rounds has gained under half a standard error."""
+def _run(folder: Path, part: int, threads: int, recipe: Recipe, target: float = 0) -> Run:
+    """To the target, or until the last third of the rounds has gained under half a standard error."""
     data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, started = _resident_bytes("VmRSS"), time.perf_counter()
@@ -172,8 +172,8 @@ def _run(folder: Path, part: int, threads: int, recipe: Recipe) -> Run:
     def observe(error: Any) -> bool:
         curve.seconds.append(time.perf_counter() - started)
         curve.errors.append(float(error))
-        if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS:
-            return False
+        if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS or error <= target:
+            return bool(error <= target)
         gain = min(curve.errors[: 2 * n_rounds // 3]) - min(curve.errors)
         return gain <= _standard_error(error, len(data.y_test)) / 2
 
@@ -255,11 +255,12 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     X_test, y_test = (np.load(folder / f"test.{name}.npy") for name in "Xy")
     recipes = _search(shape, folder, len(y_test))
     recipes.insert(2, recipes[1]._replace(is_quantized=True))
-    runs = [_apart(_run, folder, 1, _THREADS, recipe) for recipe in recipes]
-    target = _target([each.curve for each in runs], len(y_test))
+    first = _apart(_run, folder, 1, _THREADS, recipes.pop(1))
+    target = _target([first.curve], len(y_test))
+    runs = [_apart(_run, folder, 1, _THREADS, recipe, target) for recipe in recipes]
+    runs.insert(1, first)
 
     titles = (
-        "Lowest",
         "Test error",
         "Rounds",
         "Seconds",
@@ -273,7 +274,7 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
         contender = CONTENDERS[recipe.library]
         error = np.mean(contender.predict(contender.first(model, rounds), X_test) != y_test)
         bound = "over " if min(curve.errors) > target else ""
-        cells = f"{min(curve.errors):.2%}", f"{error:.2%}", rounds, f"{bound}{seconds:.3g}"
+        cells = f"{error:.2%}", rounds, f"{bound}{seconds:.3g}"
         settings = ", ".join(f"{key}={value}" for key, value in recipe.settings.items())
         ratio = f"{seconds / ours.rank(target)[1]:.1f}"
         lines.append(row(recipe.library, *cells, ratio, f"{n_bytes:.0f}", settings))

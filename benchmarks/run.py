@@ -17,7 +17,7 @@ from fresh import fresh
 from large import large
 from one_row import one_row, one_ticket
 from races import adaboost, covertype, letter, lowest
-from scaling import scaling, wide_svms, xgboost_workers
+from scaling import growing_rows, scaling, svm_scaling, wide_svms, xgboost_workers
 from targets import targets
 from text_growth import text_growth
 from timing import Stopwatch
@@ -27,7 +27,7 @@ PARTS = {
     for part in (
         *(arena, large, defaults, business, targets, text_growth, many_classes, categories),
         *(covertype, workers, lowest, letter, adaboost, fresh),
-        *(scaling, wide_svms, xgboost_workers),
+        *(scaling, growing_rows, svm_scaling, wide_svms, xgboost_workers),
         *(contributions, one_row, one_ticket, constraints, prediction_sets, costs),
     )
 }

@@ -20,15 +20,15 @@ from distmargin import LinearMultiSVC, MarginBoostClassifier
 from distmargin.xgboost import XGBMarginClassifier
 
 COPIES, JITTER = 10, 0.02  # of a measured column's deviation
-MANY_RANKS = 8, 32
+MANY_RANKS, _ROWS_PER_RANK = (8, 32), 500_000
 
 
-def jittered_copies(X: Any, y: Any) -> tuple[Any, Any]:
+def jittered_copies(X: Any, y: Any, count: int = COPIES) -> tuple[Any, Any]:
     measured, random = np.flatnonzero(X.nunique() > 10), np.random.default_rng(0)
-    copies = np.tile(X.to_numpy(np.float32), (COPIES, 1))
+    copies = np.tile(X.to_numpy(np.float32), (count, 1))
     noise = random.standard_normal((len(copies), len(measured)), np.float32)
     copies[:, measured] += noise * JITTER * X.iloc[:, measured].std().to_numpy(np.float32)
-    return copies, np.tile(y, COPIES)
+    return copies, np.tile(y, count)
 
 
 def _held(client: Any, X: Any, y: Any, n_workers: int) -> list[list[Any]]:
@@ -72,18 +72,47 @@ def _race_workers(make: Callable[[], Any], X: Any, y: Any, clock: Stopwatch) -> 
         return [each.median for each in clock.race(fits).values()]
 
 
+_booster = functools.partial(MarginBoostClassifier, verbose=False)
+_LARGE = {"n_estimators": 20, "max_leaf_nodes": 3000, "early_stopping": True, "subsample": 1.0}
+
+
 def scaling(clock: Stopwatch) -> Iterator[str]:
-    """More workers, real and simulated"""
+    """More workers for MarginBoost, real and simulated"""
     data, trial = sets.load("covertype"), search.best("covertype", "MarginBoost")
-    few, many = (data.X.to_numpy(np.float32), data.y), jittered_copies(data.X, data.y)
-    booster = functools.partial(MarginBoostClassifier, verbose=False)
-    quick = racer(trial["rounds"], trial["settings"])
-    large = {"n_estimators": 20, "max_leaf_nodes": 3000, "early_stopping": True, "subsample": 1.0}
+    quick = functools.partial(_booster, **racer(trial["rounds"], trial["settings"]))
     work = {
-        "MarginBoost to 3.2%": (functools.partial(booster, **quick), few),
-        "MarginBoost": (functools.partial(booster, **large), many),
-        "Linear SVM": (functools.partial(LinearMultiSVC, standardize=True, verbose=False), many),
+        "MarginBoost to 3.2%": (quick, (data.X.to_numpy(np.float32), data.y)),
+        "MarginBoost": (functools.partial(_booster, **_LARGE), jittered_copies(data.X, data.y)),
     }
+    return _gains(work, clock)
+
+
+def svm_scaling(clock: Stopwatch) -> Iterator[str]:
+    """More workers for a linear SVM, real and simulated"""
+    make = functools.partial(LinearMultiSVC, standardize=True, verbose=False)
+    return _gains({"Linear SVM": (make, jittered_copies(*sets.load("covertype")[:2]))}, clock)
+
+
+def growing_rows(_: Stopwatch) -> Iterator[str]:
+    """A simulated round, with as many rows on each rank"""
+    X, y = jittered_copies(*sets.load("covertype")[:2], count=40)
+    make = functools.partial(_booster, **racer(8, {"max_leaf_nodes": 3000}), derived_features=False)
+    with two_workers() as client:
+        costs = measure_costs(client)
+    simulate(make(), X[::64].copy(), y[::64], 2, costs)  # loads the kernels
+    lines, rounds = [header("Ranks", "Rows", "A round, ms", "Times one rank's")], {}
+    for n_ranks in 1, MANY_RANKS[-1]:
+        rows = slice(n_ranks * _ROWS_PER_RANK)
+        ends = simulate(make(), X[rows], y[rows], n_ranks, costs).round_ends
+        rounds[n_ranks] = seconds = np.median(np.diff(ends))
+        lines.append(
+            row(n_ranks, f"{rows.stop:,}", f"{1e3 * seconds:.0f}", f"{seconds / rounds[1]:.2f}")
+        )
+    yield "\n".join(lines)
+
+
+def _gains(work: dict[str, Any], clock: Stopwatch) -> Iterator[str]:
+    """`work` has a maker of models, and its rows. The last is also run on many ranks."""
     with two_workers() as client:
         costs = measure_costs(client)
     yield (
@@ -101,7 +130,7 @@ def scaling(clock: Stopwatch) -> Iterator[str]:
         check = simulate(make(), X, y, 2, costs, LOOPBACK).seconds
         gains = f"{one / two:.2f}", f"{one / apart:.2f}"
         real.append(row(name, f"{len(y):,}", f"{one:.3g}", f"{two:.3g}", *gains, f"{check:.3g}"))
-        if y is many[1]:
+        if name == [*work][-1]:
             outcomes = {n: simulate(make(), X, y, n, costs) for n in (1, *MANY_RANKS)}
             simulated += [row(name, n, *_cells(each, outcomes[1])) for n, each in outcomes.items()]
             paths += [f"- {name} on {n}: {_path(outcomes[n])}" for n in MANY_RANKS]
@@ -111,7 +140,7 @@ def scaling(clock: Stopwatch) -> Iterator[str]:
 
 
 def _cells(outcome: Outcome, alone: Outcome) -> list[str]:
-    seconds, exchanges, messages, n_bytes, _ = outcome
+    seconds, exchanges, messages, n_bytes, *_ = outcome
     counts = f"{exchanges:,}", f"{messages:,}", f"{n_bytes / 1e6:,.0f}"
     return [f"{seconds:.3g}", f"{alone.seconds / seconds:.1f}", *counts]
 

@@ -20,6 +20,7 @@ from unittest import mock
 import dask.array as da
 import numpy as np
 
+from distmargin.boosting.fitting.events import Round
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.mailbox import Arrays
 from distmargin.data.part import Part, RankData
@@ -51,6 +52,7 @@ class Outcome(NamedTuple):
     messages: int  # that the busiest rank sends
     n_bytes: int  # likewise
     path: Mapping[str, float]  # the critical path's seconds, by the exchange that they lead up to
+    round_ends: Sequence[float]
 
 
 def measure_costs(client: Any) -> Costs:
@@ -83,6 +85,12 @@ class _Rank:
         self.collective, self._cluster, self._swap = collective, cluster, collective._transport
         self.clock = self._link_is_free = 0.0
         self.path: Any = Counter()
+        self.round_ends: list[float] = []
+
+    def note(self, event: Any) -> Any:
+        if isinstance(event, Round):
+            self.round_ends.append(self.clock + time.thread_time() - self._resumed)
+        return event
 
     def resume(self) -> None:
         self._cluster.turn.acquire()
@@ -138,7 +146,8 @@ class _Cluster:
             collective._transport = rank.swap
             rank.resume()
             try:
-                events = list(program(data, collective, threads))  # the driver has its own core
+                # The driver has its own core.
+                events = list(map(rank.note, program(data, collective, threads)))
             finally:
                 rank.pause()
             yield from events
@@ -177,4 +186,5 @@ def simulate(
         max(rank.collective.messages_sent for rank in cluster.ranks),
         max(rank.collective.bytes_sent for rank in cluster.ranks),
         last.path,
+        last.round_ends,
     )
