@@ -164,7 +164,7 @@ def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
 
 
 def _run(folder: Path, part: int, threads: int, recipe: Recipe, target: float = 0) -> Run:
-    """To the target, or until the last third of the rounds has gained under half a standard error."""
+    """To the target, or until the last third of the rounds gains under half a standard error."""
     data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, started = _resident_bytes("VmRSS"), time.perf_counter()
