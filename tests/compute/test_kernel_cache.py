@@ -278,6 +278,7 @@ for module in [importlib.import_module(n) for n in sorted(names, reverse=sys.arg
 """
 
 
+@pytest.mark.acceptance
 def test_every_kernel_has_one_entry_name_in_all_processes():
     """A kernel whose digest fails or varies would silently be compiled at every start."""
     first, second = (

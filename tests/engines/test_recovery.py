@@ -142,6 +142,7 @@ def test_a_large_model_reaches_the_ranks_of_another_attempt(client):
 
 
 @pytest.mark.parametrize("moment", ["before the fit", "loading"])
+@pytest.mark.acceptance
 def test_a_worker_that_freezes_before_training_is_dropped(client, undisturbed, tmp_path, moment):
     features, labels = lazy()
     if moment == "loading":
@@ -171,6 +172,7 @@ def test_a_frozen_worker_that_holds_input_but_no_rank_is_dropped(client, undistu
     assert restarts[-1]["workers"] in ([holder], (holder,))  # and not the scheduler's own TTL
 
 
+@pytest.mark.acceptance
 def test_a_slow_rank_is_waited_for_up_to_its_own_deadline(client):
     def program(data, collective, threads):
         collective.count(1)

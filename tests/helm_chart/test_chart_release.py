@@ -161,6 +161,7 @@ def test_dask_job_under_the_operators_crd(namespace, values):
     assert not namespace.names("daskjobs")
 
 
+@pytest.mark.acceptance
 def test_a_job_that_keeps_failing_frees_its_cluster_and_keeps_the_logs(namespace, node):
     install(namespace, {"job": {"backoffLimit": 1}, "cleanup": {"logLines": 2}})
     for conditions in (["DisruptionTarget"], ["DisruptionTarget"], [], []):  # Evictions are free.

@@ -225,6 +225,7 @@ def test_an_exception_frees_the_ranks_that_wait_inside_xgboost(victim):
 
 # Rank 0 is the harder case, since the tracker dies with it. Each case starts a cluster.
 @pytest.mark.parametrize("victim", [0, pytest.param(1, marks=pytest.mark.acceptance)])
+@pytest.mark.acceptance
 def test_a_killed_worker_ends_the_fit_and_frees_the_other(ordered, victim):
     options = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=2, **options) as cluster, Client(cluster) as client:

@@ -23,6 +23,7 @@ from distmargin.engines.supervisor import supervise
 from .rows import FRAME, fit
 
 
+@pytest.mark.acceptance
 def test_a_checkpoint_resumes_after_an_error(frame, tmp_path):
     def fail(progress):
         if progress.round == 3:
