@@ -15,7 +15,6 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.comm.relay import allgather_evenly
 from distmargin.data import columns, dates, strings, times
 from distmargin.data.findings import Findings, report
-from distmargin.data.label_order import agree_on_order
 from distmargin.data.part import column_at, column_names, has_string_names
 from distmargin.data.partition import Partition
 from distmargin.data.schema import (
@@ -27,7 +26,7 @@ from distmargin.data.schema import (
     values_from_json,
     values_to_json,
 )
-from distmargin.data.targets import agree_on_task
+from distmargin.data.targets import agree_on_order, agree_on_task
 
 _LABEL = "y"  # as messages name it
 _MANY_CLASSES = 100

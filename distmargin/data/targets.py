@@ -1,6 +1,8 @@
-"""Reading a y that is not one class for each row: numbers to predict, or a 0/1 matrix of labels."""
+"""What y holds beyond plain classes: numbers, a 0/1 matrix of labels, or the classes' order."""
 
-from collections.abc import Sequence
+import graphlib
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import pandas as pd
 from distmargin._types import Array
 from distmargin.compute.comm.collective import Collective
 from distmargin.data import times
+from distmargin.data.columns import positions_in
 from distmargin.data.part import column_names, has_string_names
 from distmargin.data.schema import MAX_CLASSES, Schema, Task
 
@@ -100,3 +103,32 @@ def _as_numbers(given: Any, task: Task) -> Array:
                 f"Unknown label type: y must hold numbers, but {error}. Convert it, or {cure}."
             ) from error
     return np.column_stack(columns)
+
+
+def agree_on_order(
+    labels: Iterable[Any], classes: Array, collective: Collective
+) -> tuple[int, ...]:
+    """The order that ordered Categoricals give the classes. Every rank must call this."""
+    position = positions_in(classes)
+    mine = {
+        tuple(position[each] for each in column.dtype.categories.tolist() if each in position)
+        for column in labels
+        if getattr(column.dtype, "ordered", False)
+    }
+    chains = [chain for some in collective.allgather_json(list(mine)) for chain in some]
+    return merged_order(chains, len(classes))
+
+
+def merged_order(chains: Iterable[Sequence[int]], n_classes: int) -> tuple[int, ...]:
+    """The positions of all classes, in an order that keeps each chain's.
+
+    It is empty if the chains contradict each other, or leave out a class.
+    """
+    sorter = graphlib.TopologicalSorter[int]()
+    for before, after in sorted({pair for chain in chains for pair in pairwise(chain)}):
+        sorter.add(after, before)
+    try:
+        order = tuple(sorter.static_order())
+    except graphlib.CycleError:
+        return ()
+    return order if len(order) == n_classes else ()

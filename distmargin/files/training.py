@@ -18,9 +18,9 @@ from dask.system import CPU_COUNT
 from scipy import sparse
 
 from distmargin.data import dates
-from distmargin.data.label_order import merged_order
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema, Task
+from distmargin.data.targets import merged_order
 from distmargin.data.times import common_zone
 from distmargin.files import cells, kinds, starts
 from distmargin.files.conversion import Column, Kind, as_series
