@@ -64,6 +64,18 @@ def served(master, settings=None):
             session.stop()
 
 
+def assert_errors_reach_the_client(spark, frame):
+    with pytest.raises(ValueError, match="y is missing"):
+        booster().fit(frame, "colour")
+    with pytest.raises(ValueError, match="0 samples"):
+        booster().fit(frame.limit(0), "label")
+    rows = spark.range(0, 1000, 1, 2).selectExpr(
+        "if(id < 990, id, raise_error('a bad row')) x", "id % 2 label"
+    )
+    with pytest.raises(PySparkException, match="a bad row"):
+        booster().fit(rows, "label")
+
+
 def booster(**parameters):
     return MarginBoostClassifier(**{"n_estimators": 5, "max_leaf_nodes": 20, **parameters})
 
@@ -142,15 +154,7 @@ class TestLocalServer:
 
     @slow
     def test_errors_reach_the_client(self, spark, frame, caplog, monkeypatch):
-        with pytest.raises(ValueError, match="y is missing"):
-            booster().fit(frame, "colour")
-        with pytest.raises(ValueError, match="0 samples"):
-            booster().fit(frame.limit(0), "label")
-        rows = spark.range(0, 1000, 1, 2).selectExpr(
-            "if(id < 990, id, raise_error('a bad row')) x", "id % 2 label"
-        )
-        with pytest.raises(PySparkException, match="a bad row"):
-            booster().fit(rows, "label")
+        assert_errors_reach_the_client(spark, frame)
         monkeypatch.setattr("distmargin.engines.spark.stage.__version__", "0.0")
         with pytest.raises(RuntimeError, match=r"executor on .* driver has 0\.0\."):
             booster().fit(frame, "label")
@@ -209,15 +213,7 @@ class TestDynamicAllocation:
 
     def test_errors_reach_the_client_and_end_the_meeting(self, spark, frame, caplog):
         before = set(Path(tempfile.gettempdir()).glob("distmargin-" + "?" * 32))
-        with pytest.raises(ValueError, match="y is missing"):
-            booster().fit(frame, "colour")
-        with pytest.raises(ValueError, match="0 samples"):
-            booster().fit(frame.limit(0), "label")
-        rows = spark.range(0, 1000, 1, 2).selectExpr(
-            "if(id < 990, id, raise_error('a bad row')) x", "id % 2 label"
-        )
-        with pytest.raises(PySparkException, match="a bad row"):
-            booster().fit(rows, "label")
+        assert_errors_reach_the_client(spark, frame)
         assert "Carrying on" not in caplog.text
         assert set(Path(tempfile.gettempdir()).glob("distmargin-" + "?" * 32)) <= before
 
