@@ -1,5 +1,6 @@
 """Partitions come back exactly from few bytes, on disk or in memory."""
 
+import contextlib
 import gc
 import pickle
 import resource
@@ -40,7 +41,11 @@ def kept(value, allowance=0, folder=None):
 
 def open_files(folder):
     gc.collect()
-    return [each for each in Path("/proc/self/fd").iterdir() if folder in each.resolve().parents]
+    targets = []
+    for each in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):  # another thread has closed it meanwhile
+            targets.append(each.readlink())
+    return [each for each in targets if folder in each.parents]
 
 
 def test_a_frame_comes_back_with_its_types_and_bits():
