@@ -33,7 +33,8 @@ SHARED_DOCUMENTATION = """
         Added to a leaf's weight or curvature wherever that divides. A number is in the weights' own
         units, and "auto" in mean weights of the distinct rows. For GentleBoost it is 0.01, and for
         the AdaBoosts 0. For MarginBoost it begins at a hundredth of the rows, between 1 and 15, and
-        falls with the square of the training loss: to 0.03 if the scores are scaled, or else to 1.
+        from 14,400 rows at an eighth of their square root. It falls with the square of the training
+        loss: to 0.03 if the scores are scaled, or else to 1.
     category_penalty : float or "auto"
         Sorting many categories finds a gain in pure noise. So a split among more than eight loses
         this multiple of `l2_regularization` for each further one. "auto" is 1, and MarginBoost

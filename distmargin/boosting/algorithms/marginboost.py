@@ -41,7 +41,7 @@ from distmargin.trees.forest import Tree, TreeStructure
 _FEWEST_LEAVES, _USUAL_LEAVES = 8, 64
 _ROWS_PER_SQUARED_LEAF = 4
 _WEAK_SIGNALS = 0.1, 0.18
-_ROWS_PER_L2, _LARGEST_L2 = 100, 15.0
+_ROWS_PER_L2, _USUAL_L2 = 100, 15.0
 _PLENTY_OF_ROWS = 100_000
 _EXACT_CLASSES, _SKETCH_LANES = 7, 4
 _DENSE_CLASSES = 32
@@ -162,8 +162,10 @@ class MarginBoost(Booster):
 
     @staticmethod
     def automatic_l2(n_rows: float, is_calibrated: bool) -> tuple[float, float]:
+        # More rows offer more splits that only noise favours.
+        first = max(min(n_rows / _ROWS_PER_L2, max(_USUAL_L2, math.sqrt(n_rows) / 8)), 1)
         # A low penalty lets the scores grow, which only a fit that calibrates them can afford.
-        return min(max(n_rows / _ROWS_PER_L2, 1), _LARGEST_L2), 0.03 if is_calibrated else 1.0
+        return first, 0.03 if is_calibrated else 1.0
 
     @staticmethod
     def needs_every_row(automatic_leaves: int, n_rows: float) -> bool:
