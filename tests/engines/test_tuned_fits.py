@@ -95,24 +95,25 @@ def test_a_callback_ends_the_tuning_on_dask(client):
 def test_a_worker_killed_while_tuning_costs_no_finished_trial(client, tmp_path, caplog):
     log, fired = tmp_path / "trials", tmp_path / "fired"
 
-    def note_trials_and_kill_the_other_in_the_fifth():
+    def note_trials_and_kill_the_other_after_three():
         original = Races._run
 
-        def run(races, *trial):
+        def run(races, queue):
             done = log.read_text().splitlines()
-            if len(done) == 4 and not fired.exists():
+            if len(done) >= 3 and not fired.exists():
                 fired.touch()
                 os.kill(victim, signal.SIGKILL)
-            outcome = original(races, *trial)
-            log.write_text("".join(f"{each}\n" for each in [*done, trial]))
-            return outcome
+            for result in original(races, queue):
+                done.append(result.key)
+                log.write_text("".join(f"{each}\n" for each in done))
+                yield result
 
         Races._run = run
 
     log.touch()
     pids, watcher = client.run(os.getpid), TrialWatcher()
     victim = pids[max(pids)]
-    client.run(note_trials_and_kill_the_other_in_the_fifth, workers=[min(pids)])
+    client.run(note_trials_and_kill_the_other_after_three, workers=[min(pids)])
     model = fit(lazy(), "groups", callbacks=[watcher])
     assert "Carrying on after round 0" in caplog.text
     trials = log.read_text().splitlines()

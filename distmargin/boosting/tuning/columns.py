@@ -11,7 +11,8 @@ from distmargin.boosting import automatic
 from distmargin.boosting.dataset import RawRows
 from distmargin.boosting.features.columns import FAMILIES, recipes_from, with_recipes
 from distmargin.boosting.features.family import Evidence, Proposal, Recipe
-from distmargin.boosting.tuning.races import Candidate, Races
+from distmargin.boosting.tuning.candidates import Candidate
+from distmargin.boosting.tuning.races import Races
 from distmargin.boosting.tuning.trial import Log, Tuning
 from distmargin.data.agreement import positions_of
 from distmargin.trees.binning.edges import MAX_BINS, Bins
@@ -19,6 +20,7 @@ from distmargin.trees.growing.categories import FREE_CATEGORIES
 
 _MOST_PROPOSALS = 12  # of one list, that get a trial
 _MOST_MISSES = 2  # in a row, after which the rest of a list is not tried one by one
+_MOST_FORESEEN = 4  # proposals, for whose trials spare ranks need not wait
 _LOW_CATEGORY_PENALTY = 1 / 16
 _ROWS_PER_CODE = 16  # that share a typical row's, for its statistics to mean much
 _MOST_PROFILED = 64  # columns that may be ids
@@ -58,7 +60,7 @@ class ColumnTuner:
         return self._names[feature] if self._names else f"x{feature}"
 
     def _bins(self) -> Bins:
-        return self._races.inputs(self.best.max_bins)[0]
+        return self._races.columns.inputs(self.best.max_bins)[0]
 
     def _take(self, recipes: list[Recipe]) -> None:
         self.best = replace(self.best, recipes=with_recipes(self.best.recipes, recipes))
@@ -130,8 +132,9 @@ class ColumnTuner:
             for number in range(len(family.propose(evidence))):
                 lists = family.propose(evidence._replace(kept=self.best.recipes))
                 if family.has_exclusive_kinds and not self._log.is_closed:  # which share one fit
-                    self._races.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
+                    self._races.columns.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
                 yield from self._select(list(filter(self._is_open, lists[number])))
+                self._races.upcoming = []
 
     def _is_open(self, proposal: Proposal) -> bool:
         """Trees of one split are meant to be additive, so no column may join two inputs."""
@@ -147,7 +150,7 @@ class ColumnTuner:
         )
 
     def _titles(self, proposals: list[Proposal]) -> str:
-        parts = self._races.fitted(tuple(itertools.chain(*proposals)))
+        parts = self._races.columns.fitted(tuple(itertools.chain(*proposals)))
         return ", ".join(each.title(self._raw.schema) for each in parts)
 
     def _ranked(self, proposals: list[Proposal]) -> Tuning[list[Proposal]]:
@@ -155,6 +158,13 @@ class ColumnTuner:
         gains = yield from self._races.further_gains(self.best, tuple(itertools.chain(*proposals)))
         totals = {each: sum(gains[recipe] for recipe in each) for each in proposals}
         return sorted((each for each in proposals if totals[each] > 0), key=lambda e: -totals[e])
+
+    def _foreseen(self, proposals: list[Proposal]) -> list[Candidate]:
+        """Those that the next few trials may meet, whichever of the proposals are kept."""
+        paths: list[list[Proposal]] = [[]]
+        for each in proposals[:_MOST_FORESEEN]:
+            paths += [[*kept, each] for kept in reversed(paths)]
+        return [self._with(each) for each in paths[1:]]
 
     def _select(self, proposals: list[Proposal]) -> Tuning[None]:
         """Try them one by one from the likeliest, for as long as all together would still gain."""
@@ -164,6 +174,7 @@ class ColumnTuner:
             proposals = (yield from self._ranked(proposals))[:most]
         together, missed = self._with(proposals), 0
         for number, each in enumerate(proposals, 1):
+            self._races.upcoming = [together, *self._foreseen(proposals[number - 1 :])]
             is_kept = yield from self._try(self._titles([each]), self._with([each]))
             if len(proposals) == 1 or self._log.is_closed:
                 return

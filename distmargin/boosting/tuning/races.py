@@ -6,18 +6,19 @@ few rows drops most candidates and passes the obvious ones. The rest meet again 
 """
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from distmargin._types import Array
-from distmargin.boosting.dataset import Dataset, Groups, RawRows, TakenRows
+from distmargin.boosting.dataset import Dataset, RawRows, TakenRows
 from distmargin.boosting.features.columns import DerivedColumns, Features
-from distmargin.boosting.features.family import Derived, Recipe
+from distmargin.boosting.features.family import Recipe
 from distmargin.boosting.rows import LabelledRows
+from distmargin.boosting.tuning.candidates import Candidate, CandidateColumns
 from distmargin.boosting.tuning.plan import Plan
 from distmargin.boosting.tuning.tree_size import tree_size
 from distmargin.boosting.tuning.trial import Log, Trial, Tuning
@@ -25,7 +26,6 @@ from distmargin.boosting.validation.calibration import next_scale
 from distmargin.boosting.validation.folds import N_FOLDS
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import draw, seed_for
-from distmargin.trees.binning.edges import Bins
 from distmargin.trees.forest import Tree
 
 _CLEAR, _CERTAIN = 1.5, 5  # standard errors
@@ -40,21 +40,11 @@ _RANKING_BINS, _RANKING_ROUNDS = 31, 4
 _RANKING_SIZE = 4  # times the usual leaves, so that each of many recipes gets its chance
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """What trials can tell apart."""
-
-    max_bins: int
-    category_penalty: float
-    ignored: frozenset[int]
-    recipes: tuple[Recipe, ...] = ()
-
-
 class Outcome(NamedTuple):
     losses: Array  # (blocks,): each one's part of the held-out mean loss, in the best round
     shares: Array  # (blocks,): of the held-out weight
     gains: Array  # (features,): of the splits
-    rounds: list[list[Tree]]
+    rounds: Sequence[list[Tree]] = ()  # unless only one rank ran the trial
 
 
 class Verdict(NamedTuple):
@@ -68,10 +58,19 @@ class _Heat(NamedTuple):
     splits: tuple[int, ...] = (0,)
 
 
+class _Entry(NamedTuple):
+    """One trial."""
+
+    candidate: Candidate
+    share: float
+    n_rounds: int
+    split: int
+
+
 class _Sample(NamedTuple):
     rows: TakenRows
     splits: list[Array]  # which rows each holds out
-    # Exchanges would take far longer than a few rows' trial, so each rank runs it on all of them.
+    # Exchanges would take far longer than a few rows' trial, so one rank runs it on all of them.
     is_gathered: bool
 
 
@@ -89,9 +88,8 @@ class Races:
         self._final = _Heat(min(most / n_rows, 1), _FINAL_ROUNDS, tuple(range(n_folds))[::-1])
         self._samples: dict[float, _Sample | None] = {}
         self._first_leaves = 0
-        self._inputs: dict[int, tuple[Bins, Groups]] = {}
-        self._fitted: dict[Recipe, Derived] = {}
-        self._bins: dict[tuple[Recipe, int], Bins] = {}
+        self.columns = CandidateColumns(raw)
+        self.upcoming: list[Candidate] = []  # likeliest first, for ranks that have nothing to try
 
     def are_possible(self) -> bool:
         return self._sample(self._first.share) is not None
@@ -107,8 +105,7 @@ class Races:
         heats |= {final._replace(splits=final.splits[: k + 1]): k / n_folds for k in range(n_folds)}
         surplus = 0.0  # over the bars so far, so that one unlucky fold does not undo a clear lead
         for heat, promising in heats.items():
-            old = yield from self._outcome(incumbent, heat)
-            new = yield from self._outcome(candidate, heat)
+            old, new = yield from self._outcomes(heat, incumbent, candidate)
             gain, error = _paired_gain(old, new)
             loss = math.fsum(old.losses)
             lead = gain / max(error, 1e-9 * loss, 1e-300)
@@ -119,13 +116,12 @@ class Races:
 
     def shows_any_gain(self, candidate: Candidate, incumbent: Candidate) -> Tuning[Verdict]:
         """For a candidate that usually gains, but by less than a short trial can prove."""
-        old = yield from self._outcome(incumbent, self._final)
-        new = yield from self._outcome(candidate, self._final)
+        old, new = yield from self._outcomes(self._final, incumbent, candidate)
         return Verdict(_paired_gain(old, new)[0] > 0, _described(old, new))
 
     def input_gains(self, candidate: Candidate) -> Tuning[Array]:
         """Of the splits on each input column."""
-        outcome = yield from self._outcome(candidate, self._first)
+        (outcome,) = yield from self._outcomes(self._first, candidate)
         return outcome.gains[: self._raw.schema.n_features]
 
     def further_gains(
@@ -135,41 +131,20 @@ class Races:
 
         From the start, near copies of a strong column would take its gain and add nothing.
         """
-        rounds = (yield from self._outcome(incumbent, self._first)).rounds
+        (known,) = yield from self._outcomes(self._first, incumbent)
 
         def run() -> list[float]:
-            own, parts = self.features(incumbent), self.fitted(recipes)
+            rounds = known.rounds or self._job(*self._entries(self._first, incumbent))().rounds
+            own, parts = self.columns.features(incumbent), self.columns.fitted(recipes)
             bins = own.bins.then(*self._raw.derived_bins(parts, _RANKING_BINS))
             features = Features(DerivedColumns((*own.derived.parts, *parts)), bins)
-            trial = self._trial(incumbent, features, self._first.share, 0, rounds)
+            trial = self._trial(incumbent, features, self._first.share, 0, rounds)()
             trial.advance(_RANKING_ROUNDS)
             cuts = np.cumsum([len(own.bins.categorical), *(each.width for each in parts)])
             return list(map(math.fsum, np.split(trial.gains, cuts)[1:-1]))
 
         gains = yield from self._log.result((incumbent, self._first, recipes), run)
         return dict(zip(recipes, gains, strict=True))
-
-    def fitted(self, recipes: tuple[Recipe, ...]) -> list[Derived]:
-        """Those that are new are fitted together, in one pass over the rows."""
-        new = [each for each in recipes if each not in self._fitted]
-        self._fitted.update(zip(new, self._raw.fit(new), strict=True))
-        return [self._fitted[each] for each in recipes]
-
-    def inputs(self, max_bins: int) -> tuple[Bins, Groups]:
-        if max_bins not in self._inputs:
-            bins = self._raw.input_bins(max_bins)
-            self._inputs[max_bins] = bins, self._raw.groups(bins)
-        return self._inputs[max_bins]
-
-    def features(self, candidate: Candidate) -> Features:
-        most, recipes = candidate.max_bins, candidate.recipes
-        new = tuple(each for each in recipes if (each, most) not in self._bins)
-        found = self._raw.derived_bins(self.fitted(new), most)
-        self._bins.update(zip(((each, most) for each in new), found, strict=True))
-        bins = self.inputs(candidate.max_bins)[0].then(
-            *(self._bins[each, most] for each in recipes)
-        )
-        return Features(DerivedColumns(tuple(self.fitted(recipes))), bins)
 
     def _sample(self, share: float) -> _Sample | None:
         if share not in self._samples:
@@ -184,15 +159,39 @@ class Races:
                 self._samples[share] = _Sample(raw.take(rows), splits, is_few)
         return self._samples[share]
 
-    def _outcome(self, candidate: Candidate, heat: _Heat) -> Tuning[Outcome]:
-        """The splits' blocks differ, so their outcomes add up."""
-        sample, outcomes = self._sample(heat.share), []
+    def _entries(self, heat: _Heat, candidate: Candidate) -> list[_Entry]:
+        sample = self._sample(heat.share)
         assert sample is not None
-        for split in dict.fromkeys(each % len(sample.splits) for each in heat.splits):
-            key = candidate, heat.share, heat.n_rounds, split
-            outcomes.append((yield from self._log.result(key, partial(self._run, *key))))
-        losses, shares = np.mean([each[:2] for each in outcomes], axis=0)
-        return outcomes[0]._replace(losses=losses, shares=shares)
+        splits = dict.fromkeys(each % len(sample.splits) for each in heat.splits)
+        return [_Entry(candidate, heat.share, heat.n_rounds, split) for split in splits]
+
+    def _outcomes(self, heat: _Heat, *candidates: Candidate) -> Tuning[list[Outcome]]:
+        """The splits' blocks differ, so a candidate's outcomes on them add up."""
+        queue = [e for each in (*candidates, *self.upcoming) for e in self._entries(heat, each)]
+        totals = []
+        for candidate in candidates:
+            outcomes = []
+            for entry in self._entries(heat, candidate):
+                if entry not in self._log:
+                    yield from self._run([e for e in dict.fromkeys(queue) if e not in self._log])
+                outcomes.append(self._log[entry])
+            losses, shares = np.mean([each[:2] for each in outcomes], axis=0)
+            totals.append(outcomes[0]._replace(losses=losses, shares=shares))
+        return totals
+
+    def _run(self, queue: list[_Entry]) -> Tuning[None]:
+        """The first trial, and as many more as there are other ranks. No result depends on that."""
+        collective, sample = self._raw.collective, self._sample(queue[0].share)
+        entries = queue[: collective.size if sample and sample.is_gathered else 1]
+        for number, entry in enumerate(entries):
+            job = self._job(entry)
+            if number == collective.rank % len(entries):
+                mine = job
+        outcomes = [mine()]
+        if len(entries) > 1:
+            outcomes = [Outcome(a, b, c) for a, b, c in collective.allgather(*outcomes[0][:3])]
+        for entry, outcome in zip(entries, outcomes, strict=False):
+            yield self._log.keep(entry, outcome)
 
     def _trial(
         self,
@@ -201,13 +200,13 @@ class Races:
         share: float,
         split: int,
         rounds: Sequence[list[Tree]] = (),
-    ) -> Trial:
+    ) -> Callable[[], Trial]:
         raw, sample = self._raw, self._sample(share)
         assert sample is not None
         is_held_out = sample.splits[split]
         features = features.without_fold(raw.folds.number_of(is_held_out, sample.rows.positions))
         rows = raw.binned(
-            features, self.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
+            features, self.columns.inputs(candidate.max_bins)[1], candidate.ignored, sample.rows
         )
         plan = replace(
             self._plan,
@@ -222,7 +221,7 @@ class Races:
         params = plan.round_params(raw, size)
         rows, is_held_out, collective = self._placed(sample, rows, is_held_out)
         dataset = Dataset(features.bins, rows).split(is_held_out)
-        return Trial(raw, params, dataset, rounds, collective)
+        return partial(Trial, raw, params, dataset, rounds, collective)
 
     def _placed(
         self, sample: _Sample, rows: LabelledRows, is_held_out: Array
@@ -233,21 +232,23 @@ class Races:
             return rows, is_held_out, collective
         return rows.gathered(collective), collective.joined(is_held_out), collective.apart()
 
-    def _run(self, candidate: Candidate, share: float, n_rounds: int, split: int) -> Outcome:
+    def _job(self, entry: _Entry) -> Callable[[], Outcome]:
+        """All ranks prepare it. Where the sample is gathered, any one can then run it."""
+        candidate, share, n_rounds, split = entry
         sample = self._sample(share)
         assert sample is not None
         blocks = self._raw.folds.blocks(np.asarray(sample.rows.positions)[sample.splits[split]])
-        trial = self._trial(candidate, self.features(candidate), share, split)
+        trial = self._trial(candidate, self.columns.features(candidate), share, split)
         blocks = self._raw.collective.joined(blocks) if sample.is_gathered else blocks
-        return _best_of(trial, n_rounds, blocks)
+        return lambda: _best_of(trial(), n_rounds, blocks)
 
     def _tree_size(self, share: float) -> int:
         """One for all candidates, which suits the input's own columns."""
         raw, first = self._raw, self._first.share
         if not self._first_leaves and (sample := self._sample(first)):
             plain = Candidate(self._plan.max_bins, 1.0, self._plan.ignored)
-            groups = self.inputs(plain.max_bins)[1]
-            rows = raw.binned(self.features(plain), groups, plain.ignored, sample.rows)
+            groups = self.columns.inputs(plain.max_bins)[1]
+            rows = raw.binned(self.columns.features(plain), groups, plain.ignored, sample.rows)
             rows, is_held_out, collective = self._placed(sample, rows, sample.splits[0])
             row_set, n_rows = raw.row_set(rows, collective), raw.size.n_rows * first
             self._first_leaves, _ = tree_size(raw, row_set, is_held_out, n_rows)

@@ -39,11 +39,20 @@ class Log:
     def is_closed(self) -> bool:
         return self._most is not None and len(self.decisions) >= self._most
 
+    def __contains__(self, name: Hashable) -> bool:
+        return (self._checksum, name) in self._results
+
+    def __getitem__(self, name: Hashable) -> Any:
+        return self._results[self._checksum, name]
+
+    def keep(self, name: Hashable, result: Any) -> Measured:
+        self._results[self._checksum, name] = result
+        return Measured((self._checksum, name), result)
+
     def result(self, name: Hashable, run: Callable[[], T]) -> Tuning[T]:
-        if (key := (self._checksum, name)) not in self._results:
-            self._results[key] = run()
-            yield Measured(key, self._results[key])
-        result: T = self._results[key]
+        if name not in self:
+            yield self.keep(name, run())
+        result: T = self[name]
         return result
 
     def decide(self, choice: str, is_kept: bool, reason: str) -> Tuning[None]:

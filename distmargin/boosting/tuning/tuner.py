@@ -16,9 +16,10 @@ from distmargin.boosting import automatic
 from distmargin.boosting.dataset import Dataset, Groups, RawRows
 from distmargin.boosting.features.columns import Features
 from distmargin.boosting.settings import MAX_LEAVES
+from distmargin.boosting.tuning.candidates import Candidate
 from distmargin.boosting.tuning.columns import ColumnTuner
 from distmargin.boosting.tuning.plan import Plan
-from distmargin.boosting.tuning.races import Candidate, Races
+from distmargin.boosting.tuning.races import Races
 from distmargin.boosting.tuning.rounds import Inherited, try_rounds
 from distmargin.boosting.tuning.tree_size import size_for_fit
 from distmargin.boosting.tuning.trial import Log, Tuning
@@ -61,7 +62,7 @@ def choose_columns(raw: RawRows, plan: Plan, log: Log) -> Tuning[tuple[Plan, Fea
     plan = replace(
         plan, max_bins=best.max_bins, category_penalty=best.category_penalty, ignored=best.ignored
     )
-    return plan, races.features(best), races.inputs(best.max_bins)[1]
+    return plan, races.columns.features(best), races.columns.inputs(best.max_bins)[1]
 
 
 def choose_size(raw: RawRows, plan: Plan, dataset: Dataset, log: Log) -> Tuning[Plan]:
