@@ -29,14 +29,13 @@ from distmargin.trees.binning.rows import BinnedRows
 from distmargin.trees.forest import TreeStructure
 from distmargin.trees.growing import subtrees
 from distmargin.trees.growing.cuts import SplitParams
-from distmargin.trees.growing.handover import OwnedRows, RowsInPlace, balance, label_rows
+from distmargin.trees.growing.handover import OwnedRows, RowsInPlace, label_rows
 from distmargin.trees.growing.nodes import NODE, NONE, best_first, number_tree
 from distmargin.trees.growing.routing import TreeRows
 from distmargin.trees.growing.scratch import make_scratch
 from distmargin.trees.growing.shared import SharedNodes
 
-_SUBTREES_PER_THREAD = 2  # at least, so that uneven ones still balance
-_EVEN_ENOUGH = 1.04  # fewer will do, if the busiest thread gets no more than this of a fair share
+_SUBTREES_PER_THREAD = 32  # at most, since the time of each follows its rows only loosely
 _SMALL_JOB = 2**17  # vector additions that one thread does faster than several can share them
 _WHOLE_JOB = 2**19  # of the same, that other threads must take to repay the sharing of a root
 _WHOLE_BYTES = 2**27  # of a whole tree's histograms, at the worst
@@ -231,7 +230,7 @@ class Grower:
         while len(level):
             self._reserve(2 * len(level))
             nodes, first = self._nodes, self._n_nodes
-            if (is_small := self._is_small(level, small)).any():
+            if (is_small := self._is_small(level)).any():
                 small, level = np.append(small, level[is_small]), level[~is_small]
             if first >= budget or 2 * len(level) > shared.room:
                 level = self._those_that_fit(level, first < budget)
@@ -261,32 +260,21 @@ class Grower:
     def _additions(self, n_rows: Any) -> Any:
         return n_rows * (self._cells_per_row * max(1, self._lanes // 8))
 
-    def _is_small(self, level: Array, earlier: Array) -> Array:
-        """Whether moving these nodes' rows costs less than summing their subtrees' histograms.
-
-        The `earlier` nodes are already to be moved.
-        """
+    def _is_small(self, level: Array) -> Array:
+        """Whether moving these nodes' rows costs less than summing their subtrees' histograms."""
         n_rows, bytes_per_row = self._nodes["n_rows"][level], self._cells_per_row + 4 * self._lanes
         # A node costs a histogram for each split, of which it gets its share, and at least one.
         # Every rank pays for a whole histogram, but only for its own part of the rows.
         rows_per_split = self._collective.size * self._histogram_bytes / bytes_per_row
         root_is_cheaper = self._max_splits * rows_per_split >= self._n_rows
         is_cheaper: Array = n_rows <= (math.inf if root_is_cheaper else rows_per_split)
-        if not is_cheaper.any():
-            return is_cheaper
-        row_bytes = n_rows * bytes_per_row
-        is_balanced = n_rows <= self._n_rows / (_SUBTREES_PER_THREAD * self._all_threads)
-        if is_cheaper.all() and n_rows.max() <= self._n_rows / 2 and not is_balanced.all():
-            sizes = np.append(self._nodes["n_rows"][earlier], n_rows)
-            loads = np.bincount(balance(sizes, self._all_threads), sizes)
-            fair, busiest = sizes.sum() / self._all_threads, loads.max()
-            is_balanced |= busiest <= _EVEN_ENOUGH * fair
-            is_balanced |= self._additions(busiest - fair) <= _SMALL_JOB
-        # Halving all nodes of this size costs every rank a histogram for each. Once that is more
-        # than it saves, it is quicker to leave ranks idle, so more ranks add no traffic.
-        sent_bytes = _SHARING_COST * self._histogram_bytes * (1 - 1 / self._collective.size)
+        others = self._all_threads - 1
+        is_balanced = n_rows <= self._n_rows / max(_SUBTREES_PER_THREAD * others, 1)
+        # Halving all nodes of this size costs every thread a histogram for each. Once that is more
+        # than it saves, it is quicker to leave threads idle, so more ranks add no traffic.
+        sent_bytes = _SHARING_COST * self._histogram_bytes * others / self._all_threads
         level_bytes = self._n_rows / n_rows * sent_bytes
-        is_short = row_bytes <= np.minimum(level_bytes, _MAX_UNEVEN_BYTES)
+        is_short = n_rows * bytes_per_row <= np.minimum(level_bytes, _MAX_UNEVEN_BYTES)
         is_short |= self._additions(n_rows) <= _SMALL_JOB
         return np.asarray(is_cheaper & (is_balanced | is_short))
 
