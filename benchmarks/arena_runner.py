@@ -27,14 +27,16 @@ def marginboost(
 ) -> Stages:
     from distmargin import MarginBoostClassifier
 
-    # Trials of these would cost more than they gain in a race. Wide rows need theirs of the bins.
-    is_small = len(y) < 10_000 and X.shape[1] <= 64
+    # Trials of these would cost more than they gain in a race.
+    max_bins: Any = 63 if len(y) < 10_000 and X.shape[1] <= 64 else "auto"
+    if settings.get("derived_features") is False and X.shape[1] >= 128 and not hasattr(X, "nnz"):
+        max_bins = 15  # from which the other recipe's trials begin
     if y.max() == 1:  # where a rate moves the margin twice as far
         settings = {**settings, "learning_rate": settings["learning_rate"] / 2}
     model = MarginBoostClassifier(
         n_estimators=rounds,
         early_stopping=False,
-        max_bins=63 if is_small else "auto",
+        max_bins=max_bins,
         category_penalty=1.0,
         ignored_features=None,
         n_jobs=threads,

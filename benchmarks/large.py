@@ -2,7 +2,8 @@
 
 Each library's settings are searched on a sixteenth of the rows. It then runs on all of them, with
 larger trees. LightGBM goes first, until its error on validation rows has levelled off, and the
-target is its lowest plus one standard error. The others run until they reach that, or level off.
+target is its lowest plus one standard error. The others run until they reach that or level off, but
+a peer is stopped once it is slower than an earlier one.
 """
 
 import argparse
@@ -33,7 +34,7 @@ from timing import Stopwatch, header, row
 _OURS, _THREADS, _MOST_ROUNDS = "MarginBoost", 2, 10_000
 _HELD_OUT_SHARE = 1 / 40  # for validation, and as many again for the test
 _TEACHING_ROWS, _BLOCK_ROWS = 200_000, 2**16
-_FEWEST_ROUNDS = 12
+_FEWEST_ROUNDS, _PROFILED_ROUNDS = 12, 100
 _SIDES = "train", "validation", "test"
 _SEARCHED_PART, _LARGER_TREES = 16, 4
 
@@ -55,8 +56,9 @@ SHAPES = {
 class Recipe(NamedTuple):
     library: str
     leaves: int
-    rate: float = 0.3
-    bins: int = 255
+    rate: float = 0.2
+    bins: int = 63
+    penalty: float = 10.0
     row_share: float = 1.0
     feature_share: float = 1.0
     is_quantized: bool = False
@@ -68,6 +70,7 @@ class Recipe(NamedTuple):
                 "max_leaf_nodes": self.leaves,
                 "learning_rate": self.rate,
                 "max_bins": self.bins,
+                "l2_regularization": "auto" if self.penalty == 10 else self.penalty,
                 "subsample": "auto" if self.row_share == 1 else self.row_share / 4,
                 "max_features": "auto" if self.feature_share == 1 else 1.0,
                 "derived_features": False,
@@ -78,7 +81,7 @@ class Recipe(NamedTuple):
             "subsample": self.row_share,
             "colsample_bytree": self.feature_share,
             "max_delta_step": 2,
-            "reg_lambda": 10,
+            "reg_lambda": self.penalty,
         }
         if self.library == "XGBoost":
             return {**both, "max_leaves": self.leaves, "max_depth": 0, "grow_policy": "lossguide"}
@@ -91,7 +94,8 @@ class Recipe(NamedTuple):
             {"leaves": shape.leaves[1]},
             {"rate": self.rate / 2},
             {"rate": self.rate * 1.5},
-            {"bins": 63},
+            {"bins": 255},
+            {"penalty": 100.0},
             {"row_share": 0.4},
             {"feature_share": 0.5},
         ]
@@ -163,7 +167,9 @@ def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
     return data
 
 
-def _run(folder: Path, part: int, threads: int, recipe: Recipe, target: float = 0) -> Run:
+def _run(
+    folder: Path, part: int, threads: int, target: float, most_seconds: float, recipe: Recipe
+) -> Run:
     """To the target, or until the last third of the rounds gains under half a standard error."""
     data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
@@ -172,8 +178,10 @@ def _run(folder: Path, part: int, threads: int, recipe: Recipe, target: float = 
     def observe(error: Any) -> bool:
         curve.seconds.append(time.perf_counter() - started)
         curve.errors.append(float(error))
-        if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS or error <= target:
-            return bool(error <= target)
+        if error <= target or curve.seconds[-1] > most_seconds:
+            return True
+        if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS:
+            return False
         gain = min(curve.errors[: 2 * n_rounds // 3]) - min(curve.errors)
         return gain <= _standard_error(error, len(data.y_test)) / 2
 
@@ -214,9 +222,8 @@ def _apart(work: Callable[..., Any], *arguments: Any) -> Any:
         return process.submit(work, *arguments).result()
 
 
-def _target(curves: list[Curve], n_held_out: int) -> float:
-    lowest = min(min(each.errors) for each in curves if each.recipe.library != _OURS)
-    return lowest + _standard_error(lowest, n_held_out)
+def _target(curve: Curve, n_held_out: int) -> float:
+    return min(curve.errors) + _standard_error(min(curve.errors), n_held_out)
 
 
 def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
@@ -224,14 +231,16 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
     firsts = [Recipe(name, shape.leaves[0]) for name in (_OURS, "LightGBM", "XGBoost")]
     if shape.n_components:  # with two classes, our rate moves the margin twice as far
         firsts[0] = firsts[0]._replace(rate=firsts[0].rate / 2)
+    pacer = _apart(_run, folder, _SEARCHED_PART, 1, 0, math.inf, firsts[1]).curve
+    target, curves = _target(pacer, n_held_out), {pacer.recipe: pacer}
+    run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, pacer.rank(target)[1])
     with _processes(_THREADS) as pool:
 
         def curves_of(recipes: list[Recipe]) -> dict[Recipe, Curve]:
-            runs = pool.map(functools.partial(_run, folder, _SEARCHED_PART, 1), recipes)
+            runs = pool.map(run, [each for each in recipes if each not in curves])
             return {each.curve.recipe: each.curve for each in runs}
 
-        curves = curves_of([each for first in firsts for each in (first, *first.neighbours(shape))])
-        target = _target(list(curves.values()), n_held_out)
+        curves |= curves_of([e for first in firsts for e in (first, *first.neighbours(shape))])
 
         def rank(recipe: Recipe) -> tuple[float, float]:
             return curves[recipe].rank(target)
@@ -243,7 +252,7 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
                 set(each._asdict().items()) - set(first._asdict().items()) for each in better
             ]
             joint.append(first._replace(**dict(itertools.chain(*changes[::-1]))))
-        curves |= curves_of([each for each in joint if each not in curves])
+        curves |= curves_of(joint)
     for each in curves:
         print(each, *rank(each), file=sys.stderr)
     best = [min((e for e in curves if e.library == first.library), key=rank) for first in firsts]
@@ -253,12 +262,13 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
 def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     _write_rows(shape, n_rows, folder)
     X_test, y_test = (np.load(folder / f"test.{name}.npy") for name in "Xy")
-    recipes = _search(shape, folder, len(y_test))
-    recipes.insert(2, recipes[1]._replace(is_quantized=True))
-    first = _apart(_run, folder, 1, _THREADS, recipes.pop(1))
-    target = _target([first.curve], len(y_test))
-    runs = [_apart(_run, folder, 1, _THREADS, recipe, target) for recipe in recipes]
-    runs.insert(1, first)
+    own, lightgbm, xgboost = _search(shape, folder, len(y_test))
+    run = functools.partial(_apart, _run, folder, 1, _THREADS)
+    runs = [run(0, math.inf, lightgbm)]
+    target = _target(runs[0].curve, len(y_test))
+    for recipe in lightgbm._replace(is_quantized=True), xgboost:
+        runs.append(run(target, min(each.curve.rank(target) for each in runs)[1], recipe))
+    runs.insert(0, run(target, math.inf, own))
 
     titles = (
         "Test error",
@@ -276,11 +286,12 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
         bound = "over " if min(curve.errors) > target else ""
         cells = f"{error:.2%}", rounds, f"{bound}{seconds:.3g}"
         settings = ", ".join(f"{key}={value}" for key, value in recipe.settings.items())
-        ratio = f"{seconds / ours.rank(target)[1]:.1f}"
+        ratio = f"{bound}{seconds / ours.rank(target)[1]:.1f}"
         lines.append(row(recipe.library, *cells, ratio, f"{n_bytes:.0f}", settings))
     yield f"The target is a validation error of {target:.2%}."
     yield "\n".join(lines)
-    yield "Our time: " + _apart(_profile, folder, ours.recipe, ours.rounds_to(target))
+    rounds = min(ours.rounds_to(target), _PROFILED_ROUNDS)
+    yield f"Our first {rounds} rounds: " + _apart(_profile, folder, own, rounds)
 
 
 def large(_: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,)) -> Iterator[str]:

@@ -96,18 +96,18 @@ def svm_scaling(clock: Stopwatch) -> Iterator[str]:
 def growing_rows(_: Stopwatch) -> Iterator[str]:
     """A simulated round, with as many rows on each rank"""
     X, y = jittered_copies(*sets.load("covertype")[:2], count=40)
-    make = functools.partial(_booster, **racer(8, {"max_leaf_nodes": 3000}), derived_features=False)
+    settings = racer(8, {"max_leaf_nodes": 3000, "derived_features": False})
     with two_workers() as client:
         costs = measure_costs(client)
-    simulate(make(), X[::64].copy(), y[::64], 2, costs)  # loads the kernels
-    lines, rounds = [header("Ranks", "Rows", "A round, ms", "Times one rank's")], {}
-    for n_ranks in 1, MANY_RANKS[-1]:
-        rows = slice(n_ranks * _ROWS_PER_RANK)
-        ends = simulate(make(), X[rows], y[rows], n_ranks, costs).round_ends
-        rounds[n_ranks] = seconds = np.median(np.diff(ends))
-        lines.append(
-            row(n_ranks, f"{rows.stop:,}", f"{1e3 * seconds:.0f}", f"{seconds / rounds[1]:.2f}")
-        )
+    simulate(_booster(**settings), X[::64].copy(), y[::64], 2, costs)  # loads the kernels
+    lines = [header("`subsample`", "One rank, ms", f"{MANY_RANKS[-1]} ranks, ms", "Times")]
+    for subsample in 1.0, "auto":
+        model, rounds = _booster(**{**settings, "subsample": subsample}), []
+        for n_ranks in 1, MANY_RANKS[-1]:
+            rows = slice(n_ranks * _ROWS_PER_RANK)
+            ends = simulate(model, X[rows], y[rows], n_ranks, costs).round_ends
+            rounds.append(1e3 * np.median(np.diff(ends)))
+        lines.append(row(subsample, *map(round, rounds), f"{rounds[1] / rounds[0]:.2f}"))
     yield "\n".join(lines)
 
 
@@ -122,7 +122,9 @@ def _gains(work: dict[str, Any], clock: Stopwatch) -> Iterator[str]:
     real = [
         header("Model", "Rows", "One worker, s", "Two, s", "Gain", "Unconnected", "Simulated, s")
     ]
-    simulated = [header("Model", "Ranks", "Seconds", "Gain", "Exchanges", "Messages", "MB sent")]
+    simulated = [
+        header("Model", "Ranks", "Seconds", "Gain", "A round's", "Exchanges", "Messages", "MB sent")
+    ]
     paths = []
     for name, (make, (X, y)) in work.items():
         one, two, apart = _race_workers(make, X, y, clock)
@@ -142,7 +144,9 @@ def _gains(work: dict[str, Any], clock: Stopwatch) -> Iterator[str]:
 def _cells(outcome: Outcome, alone: Outcome) -> list[str]:
     seconds, exchanges, messages, n_bytes, *_ = outcome
     counts = f"{exchanges:,}", f"{messages:,}", f"{n_bytes / 1e6:,.0f}"
-    return [f"{seconds:.3g}", f"{alone.seconds / seconds:.1f}", *counts]
+    rounds = [np.median(np.diff(each.round_ends or [0, np.nan])) for each in (alone, outcome)]
+    gains = f"{alone.seconds / seconds:.1f}", f"{rounds[0] / rounds[1]:.1f}"
+    return [f"{seconds:.3g}", *gains, *counts]
 
 
 def _path(outcome: Outcome) -> str:
