@@ -267,6 +267,7 @@ class Grower:
         # Every rank pays for a whole histogram, but only for its own part of the rows.
         rows_per_split = self._collective.size * self._histogram_bytes / bytes_per_row
         root_is_cheaper = self._max_splits * rows_per_split >= self._n_rows
+        root_is_cheaper |= self._collective.size == 1  # which moves no rows
         is_cheaper: Array = n_rows <= (math.inf if root_is_cheaper else rows_per_split)
         others = self._all_threads - 1
         is_balanced = n_rows <= self._n_rows / max(_SUBTREES_PER_THREAD * others, 1)
