@@ -21,6 +21,7 @@ from timing import Stopwatch, header, row
 _WARMING_ROWS = 2000
 # CatBoost's defaults take many hours on these sets, so these settings let it finish.
 _QUICK_CATBOOST: dict[str, Any] = {
+    "iterations": 400,
     "learning_rate": 0.3,
     "early_stopping_rounds": 20,
     "depth": 4,
@@ -47,7 +48,9 @@ def _catboost(data: sets.Split, table: sets.Business, **settings: Any) -> Fitted
     """If it stops early, it keeps its best round on the test rows, which flatters it."""
     from catboost import CatBoostClassifier
 
-    X, y, X_test, y_test = data
+    # Its text statistics leak where the rows are sorted by class.
+    order = np.random.default_rng(0).permutation(len(data.y))
+    X, y, X_test, y_test = data.X.iloc[order], data.y[order], data.X_test, data.y_test
     dates = list(X.select_dtypes("datetime"))
     strings = list(X.select_dtypes(exclude=["number", "datetime"]))
 
