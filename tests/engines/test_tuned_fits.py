@@ -10,7 +10,7 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from faults import assert_same_fit, forked_cluster, tidy_client
-from samples import NO_TRIALS, TrialWatcher, shops, tickets
+from samples import NO_TRIALS, TrialWatcher, on_ranks, shops, tickets
 
 from distmargin import MarginBoostClassifier
 from distmargin.boosting.tuning.races import Races
@@ -82,6 +82,18 @@ def test_a_checkpoint_resumes_without_a_trial(context, tmp_path):
 def test_dask_workers_that_spill_or_stream(client, context, spill_after):
     with dask.config.set({"distmargin.spill-after": spill_after}):
         assert_same_fit(fit(lazy(), context), expected(context))
+
+
+def test_more_ranks_wait_for_fewer_trials():
+    def waits(n_ranks):
+        rows = on_ranks(FRAME, n_ranks)
+        with mock.patch.object(Races, "_run", autospec=True, side_effect=Races._run) as run:
+            model = MarginBoostClassifier(n_estimators=1, verbose=False).fit(rows, "label")
+        return model, run.call_count / n_ranks
+
+    (alone, many), (together, few) = waits(1), waits(5)
+    assert_same_fit(together, alone)
+    assert few < 0.7 * many
 
 
 def test_a_callback_ends_the_tuning_on_dask(client):

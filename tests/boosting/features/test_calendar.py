@@ -55,3 +55,9 @@ def test_parts_that_only_help_together_are_kept():
     when = when[when.dt.day_of_week < 6]  # so that neither part says anything alone
     frame, y = when.to_frame("when"), (when.dt.hour < 12) ^ (when.dt.day_of_week < 3)
     assert MarginBoostClassifier().fit(frame[:1200], y[:1200]).score(frame[1200:], y[1200:]) > 0.9
+
+
+def test_random_times_are_left_out():
+    x = np.random.default_rng(1).normal(size=(2, 1500))
+    frame = pd.DataFrame({"x": x[0], "when": moments(1500), "label": x.sum(axis=0) > 0})
+    assert MarginBoostClassifier(n_estimators=5).fit(frame, "label").derived_features_ == []
