@@ -26,6 +26,7 @@ _RUNNER = Path(__file__).with_name("arena_runner.py")
 # Where `.ci/versions newest` installs the newest XGBoost, which needs a later Python.
 _NEWER_PYTHON = Path(__file__).parents[1] / "build" / "newest" / "venv" / "bin" / "python"
 _OURS = "MarginBoost"
+_WIDE, _FEW_BINS = 128, 15  # dense columns, and their bins
 
 _SMALL_TREES = {"max_leaf_nodes": 64, "max_features": 0.6, "derived_features": False}
 _LIGHTGBM = {"max_delta_step": 2, "reg_lambda": 1, "feature_fraction_bynode": 0.5}
@@ -39,6 +40,13 @@ class Recipe(NamedTuple):
     library: str
     rounds: int
     settings: dict[str, Any]
+
+    def for_wide_rows(self) -> "Recipe":
+        """Few bins are far quicker there, so each library's first recipe has them."""
+        if self is not next(each for each in RECIPES if each.name == self.name):
+            return self
+        name = "max_bins" if self.name == _OURS else "max_bin"
+        return self._replace(settings={**self.settings, name: _FEW_BINS})
 
 
 RECIPES = [
@@ -115,9 +123,11 @@ def race(name: str, terms: Terms) -> Result:
     data = sets.load(name)
     n_classes = int(data.y.max()) + 1
     has_vectors = _NEWER_PYTHON.exists() and n_classes > 2
+    is_wide = name in sets.DENSE and data.X.shape[1] >= _WIDE
+    recipes = [each.for_wide_rows() if is_wide else each for each in RECIPES]
     peers = [
         r
-        for r in RECIPES
+        for r in recipes
         if r.name != _OURS and (has_vectors or "multi_strategy" not in r.settings)
     ]
     with tempfile.TemporaryDirectory() as folder:
@@ -126,7 +136,7 @@ def race(name: str, terms: Terms) -> Result:
         runs = [run for recipe in peers if (run := _run(recipe, path, terms))]
         best = min(min(run.errors) for run in runs)
         target = best + math.sqrt(best * (1 - best) / len(data.y_test))
-        ours = [_run(recipe, path, terms, target) for recipe in RECIPES if recipe.name == _OURS]
+        ours = [_run(recipe, path, terms, target) for recipe in recipes if recipe.name == _OURS]
     result = Result(name, n_classes, target, [*runs, *filter(None, ours)])
     print(_row(result), file=sys.stderr, flush=True)
     return result

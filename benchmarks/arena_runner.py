@@ -28,21 +28,18 @@ def marginboost(
     from distmargin import MarginBoostClassifier
 
     # Trials of these would cost more than they gain in a race.
-    max_bins: Any = 63 if len(y) < 10_000 and X.shape[1] <= 64 else "auto"
-    if settings.get("derived_features") is False and X.shape[1] >= 128 and not hasattr(X, "nnz"):
-        max_bins = 15  # from which the other recipe's trials begin
+    is_small = len(y) < 10_000 and X.shape[1] <= 64
     if y.max() == 1:  # where a rate moves the margin twice as far
         settings = {**settings, "learning_rate": settings["learning_rate"] / 2}
     model = MarginBoostClassifier(
         n_estimators=rounds,
         early_stopping=False,
-        max_bins=max_bins,
         category_penalty=1.0,
         ignored_features=None,
         n_jobs=threads,
         verbose=False,
         callbacks=[lambda _: stop()],
-        **settings,
+        **{"max_bins": 63 if is_small else "auto", **settings},
     )
     return model.fit(X, y).staged_predict
 
@@ -81,7 +78,8 @@ def xgboost(X: Any, y: Any, settings: Settings, rounds: int, threads: int, stop:
         if y.max() > 1
         else {"objective": "binary:logistic"}
     )
-    matrix = xgboost.QuantileDMatrix(X, y, enable_categorical=True, nthread=threads)
+    bins = settings.get("max_bin")
+    matrix = xgboost.QuantileDMatrix(X, y, enable_categorical=True, nthread=threads, max_bin=bins)
     booster = xgboost.Booster({**task, "nthread": threads, **settings}, [matrix])
     for number in range(rounds):
         booster.update(matrix, number)

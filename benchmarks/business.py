@@ -123,7 +123,7 @@ def results(names: Sequence[str], libraries: Sequence[str], most_rows: int | Non
 
 
 def business(_: Stopwatch) -> Iterator[str]:
-    """Business tables, with defaults and one thread each. LightGBM has skrub's TableVectorizer"""
+    """Business tables, on one thread each. Only quick-CatBoost departs from its defaults"""
     yield results(list(sets.BUSINESS), _USUAL)
 
 

@@ -1,9 +1,9 @@
-"""The race on millions of made-up rows: seconds to LightGBM's best error.
+"""The race on millions of made-up rows: seconds to the error at which LightGBM levels off.
 
 Each library's settings are searched on a sixteenth of the rows. It then runs on all of them, with
-larger trees. LightGBM goes first, until its error on validation rows has levelled off, and the
-target is its lowest plus one standard error. The others run until they reach that or level off, but
-a peer is stopped once it is slower than an earlier one.
+larger trees and penalties. LightGBM goes first, until its error on validation rows has levelled
+off, and the target is its lowest plus one standard error. The others run until they reach that or
+level off, but a peer is stopped once it is slower than an earlier one.
 """
 
 import argparse
@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
     leaves: int
     rate: float = 0.2
     bins: int = 63
-    penalty: float = 10.0
+    penalty: float | None = None  # ours is then "auto", which grows with the rows
     row_share: float = 1.0
     feature_share: float = 1.0
     is_quantized: bool = False
@@ -70,7 +70,7 @@ class Recipe(NamedTuple):
                 "max_leaf_nodes": self.leaves,
                 "learning_rate": self.rate,
                 "max_bins": self.bins,
-                "l2_regularization": "auto" if self.penalty == 10 else self.penalty,
+                "l2_regularization": self.penalty or "auto",
                 "subsample": "auto" if self.row_share == 1 else self.row_share / 4,
                 "max_features": "auto" if self.feature_share == 1 else 1.0,
                 "derived_features": False,
@@ -87,6 +87,11 @@ class Recipe(NamedTuple):
             return {**both, "max_leaves": self.leaves, "max_depth": 0, "grow_policy": "lossguide"}
         own = {"subsample_freq": 1, "force_row_wise": True, "use_quantized_grad": self.is_quantized}
         return {**both, **own, "num_leaves": self.leaves}
+
+    def larger(self) -> "Recipe":
+        """For all the rows."""
+        penalty = self.penalty and self.penalty * _LARGER_TREES
+        return self._replace(leaves=(self.leaves + 1) * _LARGER_TREES - 1, penalty=penalty)
 
     def neighbours(self, shape: Shape) -> list["Recipe"]:
         """Each differs in one setting. Our default already draws rows and features."""
@@ -228,12 +233,13 @@ def _target(curve: Curve, n_held_out: int) -> float:
 
 def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
     """For each library, the quickest of a first recipe, its neighbours and their gains together."""
-    firsts = [Recipe(name, shape.leaves[0]) for name in (_OURS, "LightGBM", "XGBoost")]
+    peers = [Recipe(name, shape.leaves[0], penalty=10.0) for name in ("LightGBM", "XGBoost")]
+    firsts = [Recipe(_OURS, shape.leaves[0]), *peers]
     if shape.n_components:  # with two classes, our rate moves the margin twice as far
         firsts[0] = firsts[0]._replace(rate=firsts[0].rate / 2)
-    pacer = _apart(_run, folder, _SEARCHED_PART, 1, 0, math.inf, firsts[1]).curve
+    pacer: Curve = _apart(_run, folder, _SEARCHED_PART, 1, 0, math.inf, firsts[1]).curve
     target, curves = _target(pacer, n_held_out), {pacer.recipe: pacer}
-    run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, pacer.rank(target)[1])
+    run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, 2 * pacer.rank(target)[1])
     with _processes(_THREADS) as pool:
 
         def curves_of(recipes: list[Recipe]) -> dict[Recipe, Curve]:
@@ -256,7 +262,7 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
     for each in curves:
         print(each, *rank(each), file=sys.stderr)
     best = [min((e for e in curves if e.library == first.library), key=rank) for first in firsts]
-    return [each._replace(leaves=(each.leaves + 1) * _LARGER_TREES - 1) for each in best]
+    return [each.larger() for each in best]
 
 
 def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
@@ -287,6 +293,7 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
         cells = f"{error:.2%}", rounds, f"{bound}{seconds:.3g}"
         settings = ", ".join(f"{key}={value}" for key, value in recipe.settings.items())
         ratio = f"{bound}{seconds / ours.rank(target)[1]:.1f}"
+        ratio = ratio if min(ours.errors) <= target else "We missed the target"
         lines.append(row(recipe.library, *cells, ratio, f"{n_bytes:.0f}", settings))
     yield f"The target is a validation error of {target:.2%}."
     yield "\n".join(lines)
