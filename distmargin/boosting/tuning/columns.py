@@ -2,6 +2,7 @@
 
 import itertools
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -20,7 +21,7 @@ from distmargin.trees.growing.categories import FREE_CATEGORIES
 
 _MOST_PROPOSALS = 12  # of one list, that get a trial
 _MOST_MISSES = 2  # in a row, after which the rest of a list is not tried one by one
-_MOST_FORESEEN = 4  # proposals, for whose trials spare ranks need not wait
+_MOST_FORESEEN = 3  # proposals, for whose trials spare ranks need not wait
 _LOW_CATEGORY_PENALTY = 1 / 16
 _ROWS_PER_CODE = 16  # that share a typical row's, for its statistics to mean much
 _MOST_PROFILED = 64  # columns that may be ids
@@ -65,10 +66,18 @@ class ColumnTuner:
     def _take(self, recipes: list[Recipe]) -> None:
         self.best = replace(self.best, recipes=with_recipes(self.best.recipes, recipes))
 
-    def _try(self, choice: str, candidate: Candidate, n_changes: int = 1) -> Tuning[bool]:
+    def _try(
+        self,
+        choice: str,
+        candidate: Candidate,
+        n_changes: int = 1,
+        upcoming: Sequence[Candidate] = (),
+    ) -> Tuning[bool]:
         if self._log.is_closed:
             return False
-        is_better, reason = yield from self._races.compare(candidate, self.best, n_changes)
+        is_better, reason = yield from self._races.compare(
+            candidate, self.best, n_changes, upcoming
+        )
         yield from self._log.decide(choice, is_better, reason)
         if is_better:
             self.best = candidate
@@ -134,7 +143,6 @@ class ColumnTuner:
                 if family.has_exclusive_kinds and not self._log.is_closed:  # which share one fit
                     self._races.columns.fitted(tuple(itertools.chain(*itertools.chain(*lists))))
                 yield from self._select(list(filter(self._is_open, lists[number])))
-                self._races.upcoming = []
 
     def _is_open(self, proposal: Proposal) -> bool:
         """Trees of one split are meant to be additive, so no column may join two inputs."""
@@ -174,8 +182,8 @@ class ColumnTuner:
             proposals = (yield from self._ranked(proposals))[:most]
         together, missed = self._with(proposals), 0
         for number, each in enumerate(proposals, 1):
-            self._races.upcoming = [together, *self._foreseen(proposals[number - 1 :])]
-            is_kept = yield from self._try(self._titles([each]), self._with([each]))
+            upcoming = together, *self._foreseen(proposals[number - 1 :])
+            is_kept = yield from self._try(self._titles([each]), self._with([each]), 1, upcoming)
             if len(proposals) == 1 or self._log.is_closed:
                 return
             if (missed := 0 if is_kept else missed + 1) == _MOST_MISSES:

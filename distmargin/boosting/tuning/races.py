@@ -44,7 +44,7 @@ class Outcome(NamedTuple):
     losses: Array  # (blocks,): each one's part of the held-out mean loss, in the best round
     shares: Array  # (blocks,): of the held-out weight
     gains: Array  # (features,): of the splits
-    rounds: Sequence[list[Tree]] = ()  # unless only one rank ran the trial
+    rounds: Sequence[list[Tree]] = ()  # empty if trials ran side by side
 
 
 class Verdict(NamedTuple):
@@ -89,15 +89,21 @@ class Races:
         self._samples: dict[float, _Sample | None] = {}
         self._first_leaves = 0
         self.columns = CandidateColumns(raw)
-        self.upcoming: list[Candidate] = []  # likeliest first, for ranks that have nothing to try
 
     def are_possible(self) -> bool:
         return self._sample(self._first.share) is not None
 
     def compare(
-        self, candidate: Candidate, incumbent: Candidate, n_changes: int = 1
+        self,
+        candidate: Candidate,
+        incumbent: Candidate,
+        n_changes: int = 1,
+        upcoming: Sequence[Candidate] = (),
     ) -> Tuning[Verdict]:
-        """Several changes at once must together be as clear as each would have to be."""
+        """Several changes at once must together be as clear as each would have to be.
+
+        Spare ranks meanwhile try the `upcoming` candidates, from the first.
+        """
         clear = min(_CLEAR * math.sqrt(n_changes), _CERTAIN)
         # The smaller the first heat is beside the final, the less it may ask.
         final, n_folds = self._final, len(self._final.splits)
@@ -105,7 +111,7 @@ class Races:
         heats |= {final._replace(splits=final.splits[: k + 1]): k / n_folds for k in range(n_folds)}
         surplus = 0.0  # over the bars so far, so that one unlucky fold does not undo a clear lead
         for heat, promising in heats.items():
-            old, new = yield from self._outcomes(heat, incumbent, candidate)
+            old, new = yield from self._outcomes(heat, incumbent, candidate, upcoming=upcoming)
             gain, error = _paired_gain(old, new)
             loss = math.fsum(old.losses)
             lead = gain / max(error, 1e-9 * loss, 1e-300)
@@ -165,9 +171,11 @@ class Races:
         splits = dict.fromkeys(each % len(sample.splits) for each in heat.splits)
         return [_Entry(candidate, heat.share, heat.n_rounds, split) for split in splits]
 
-    def _outcomes(self, heat: _Heat, *candidates: Candidate) -> Tuning[list[Outcome]]:
+    def _outcomes(
+        self, heat: _Heat, *candidates: Candidate, upcoming: Sequence[Candidate] = ()
+    ) -> Tuning[list[Outcome]]:
         """The splits' blocks differ, so a candidate's outcomes on them add up."""
-        queue = [e for each in (*candidates, *self.upcoming) for e in self._entries(heat, each)]
+        queue = [e for each in (*candidates, *upcoming) for e in self._entries(heat, each)]
         totals = []
         for candidate in candidates:
             outcomes = []
