@@ -1,6 +1,7 @@
 """Reading single columns, whatever library or dtype holds them."""
 
 import contextlib
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from decimal import Decimal
 from typing import Any
@@ -50,7 +51,10 @@ def as_numbers(column: Any, name: str) -> Array:
     try:
         return np.asarray(series.to_numpy(np.float64, na_value=np.nan))
     except (TypeError, ValueError) as error:
-        raise type(error)(f"Column {name} must hold numbers or strings: {error}") from error
+        raise type(error)(
+            f"Column {name} must hold numbers or strings: {error}. Convert it with astype(str), "
+            "or drop it."
+        ) from error
 
 
 def marked_values(marks: Iterable[str]) -> frozenset[Any]:
@@ -74,6 +78,20 @@ def without(column: Any, values: Collection[Any]) -> Any:
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biu":
         series = series.convert_dtypes()  # floats would round large integers
     return series.mask(np.isin(codes, marked))
+
+
+def clean(text: str) -> str:
+    """A cell of a text file, without its padding and with one coding of accents."""
+    return unicodedata.normalize("NFC", text.strip())
+
+
+def as_typed(column: Any, marks: Collection[str]) -> Any:
+    """The column as if it came from a text file: its strings `clean`, and the `marks` missing."""
+    codes, distinct = pd.factorize(pd.Series(column, copy=False))
+    given = distinct.tolist()
+    values = [clean(each) if isinstance(each, str) else each for each in given]
+    values = [None if each in marks else each for each in values]
+    return column if values == given else np.array([*values, None], object)[codes]
 
 
 def factorize(column: Any, name: str) -> tuple[Array, Array]:

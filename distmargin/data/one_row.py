@@ -12,7 +12,7 @@ import pandas as pd
 
 from distmargin._types import Array
 from distmargin.data import times
-from distmargin.data.columns import EXACT_INTEGERS
+from distmargin.data.columns import EXACT_INTEGERS, clean
 from distmargin.data.schema import Schema
 from distmargin.data.strings import hash_string
 
@@ -60,9 +60,13 @@ def _code_by_key(schema: Schema, row: dict[Any, Any]) -> Row | None:
 
 def _code(schema: Schema, cells: Sequence[Any]) -> Row | None:
     coded, unseen = list(cells), []
+    for feature in schema.typed:
+        if type(coded[feature]) in _TEXT:
+            text = clean(coded[feature])
+            coded[feature] = None if text in schema.typed_marks else text
     strings: dict[int, str | None] = dict.fromkeys(schema.string_features)
     positions, marks, timed = schema.category_positions, schema.missing_values, schema.times
-    for feature, cell in enumerate(cells):
+    for feature, cell in enumerate(coded):
         is_number = type(cell) in _NUMBERS
         is_missing = cell != cell if is_number else cell is None or cell is pd.NA or cell is pd.NaT
         if is_missing or (marks and (is_number or type(cell) in _TEXT) and cell in marks):

@@ -35,6 +35,9 @@ class Schema:
     # Of each date column, as Arrow names it, or `times.NO_ZONE`. Files before format 4 have none.
     zones: dict[int, str] = field(default_factory=dict)
     missing: tuple[str, ...] = ()  # further marks of a missing cell, in any column
+    # Columns of strings that the command read from a text file, and its usual marks in those.
+    typed: frozenset[int] = frozenset()
+    typed_marks: tuple[str, ...] = ()
     takes_days: bool = False  # before format 4, the command gave its times as numbers of days
     # Columns of which no values are listed, and whose cells are `strings.hash_string`.
     texts: frozenset[int] = frozenset()
@@ -209,6 +212,8 @@ class Schema:
 
     def cells(self, column: Any, feature: int) -> Any:
         """The column without its marks, and in days if it holds times of the kind that it did."""
+        if feature in self.typed:
+            column = columns.as_typed(column, self.typed_marks)
         kind, expected = times.kind_of(column), self.times.get(feature)
         if self.missing and kind is None:
             column = columns.without(column, self.missing_values)
@@ -274,6 +279,8 @@ class Schema:
             "times": {str(key): kind for key, kind in self.times.items()},
             "zones": {str(key): zone for key, zone in self.zones.items()},
             "missing": self.missing,
+            "typed": sorted(self.typed),
+            "typed_marks": self.typed_marks,
             "takes_days": self.takes_days,
             "texts": sorted(self.texts),
             "worded": sorted(self.worded),
@@ -293,6 +300,8 @@ class Schema:
             {int(key): kind for key, kind in saved.get("times", {}).items()},
             {int(key): zone for key, zone in saved.get("zones", {}).items()},
             tuple(saved.get("missing", ())),
+            frozenset(map(operator.index, saved.get("typed", ()))),
+            tuple(saved.get("typed_marks", ())),
             saved.get("takes_days") is True,
             frozenset(map(operator.index, saved.get("texts", ()))),
             frozenset(map(operator.index, saved.get("worded", ()))),
@@ -302,14 +311,14 @@ class Schema:
         )
         names = schema.column_names
         typed = [*schema.categories, *schema.times, *schema.texts]
-        words = [*(names or ()), *schema.zones.values(), *schema.missing]
+        words = [*(names or ()), *schema.zones.values(), *schema.missing, *schema.typed_marks]
         if (
             (names and len(names) != schema.n_features)
             or not all(isinstance(each, str) for each in words)
             or not all(0 <= i < schema.n_features for i in typed)
             or sorted(schema.class_order) not in ([], list(range(len(schema.classes))))
             or not schema.texts.isdisjoint(schema.categories)
-            or not schema.worded <= set(schema.string_features)
+            or not schema.worded | schema.typed <= set(schema.string_features)
             or not set(schema.times.values()) <= set(times.KINDS)
             or not all(schema.times.get(i) == "date" for i in schema.zones)
             or schema.task not in get_args(Task)

@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from distmargin._types import Array
-from distmargin.data.columns import EXACT_INTEGERS
+from distmargin.data.columns import EXACT_INTEGERS, clean
 from distmargin.files.options import ReadOptions
 
 # "None" is left out: among words it is an answer, as in "complications: None".
 _MISSING = frozenset(
     ["", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "<NA>", "\\N"]
 )
+TEXT_TO_PANDAS = frozenset(["?", "\\N"])  # so a model from Python may have learnt them as words
 _MISSING_NUMBERS = frozenset([*map(str.lower, _MISSING), "none", "nat"])
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)$"
 _ANY_NUMBER = re.compile(r"[+-]?[.,]?\d[\d.,]*(e[+-]?\d+)?|[+-]?inf(inity)?", re.IGNORECASE)
@@ -35,13 +36,14 @@ def loose_key(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip().casefold().rstrip(".")
 
 
-def clean(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip())
-
-
 def _unquoted(text: str) -> str:
     """A model knows its values in single quotes if its reader, such as pandas, left those on."""
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == "'" else text
+
+
+def usual_marks(options: ReadOptions) -> tuple[str, ...]:
+    """Of a missing cell, beside those that the user has named."""
+    return tuple(sorted(_MISSING.difference(options.missing, options.not_missing)))
 
 
 def is_missing(cell: str, options: ReadOptions) -> bool:

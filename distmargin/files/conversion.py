@@ -41,6 +41,8 @@ class Column:
     must_be_finite: bool = False
     is_label: bool = False
     day_first: bool | None = None  # in dates such as 01/02/2024
+    # Of free text that the model did not learn from the command's reading: any values it lists.
+    as_learnt: frozenset[str] | None = None
 
     @cached_property
     def codes(self) -> dict[Any, int]:
@@ -60,8 +62,11 @@ class Column:
         return raw
 
     def words(self, batch: Batch) -> Any:
-        as_typed = batch.file.is_as_typed(self.position)
-        return cells.words(self.cells(batch), self.options(batch), as_typed, self.codes)
+        as_typed, options = batch.file.is_as_typed(self.position), self.options(batch)
+        if self.as_learnt is not None:
+            marks = cells.TEXT_TO_PANDAS.difference(options.missing)
+            options = replace(options, not_missing=(*options.not_missing, *marks))
+        return cells.words(self.cells(batch), options, as_typed, self.as_learnt or self.codes)
 
     def values(self, batch: Batch) -> Any:
         """An Arrow array of text or of times, and otherwise float64 with NaN for missing cells."""

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from distmargin.data import dates
-from distmargin.data.columns import EXACT_INTEGERS
+from distmargin.data.columns import EXACT_INTEGERS, clean
 from distmargin.data.schema import MAX_CLASSES
 from distmargin.files import cells
 from distmargin.files.conversion import Kind
@@ -88,7 +88,7 @@ def _text(subject: str, tally: Tally, note: Note) -> Kind:
     seen: dict[str, str] = {}
     for text in tally.texts if len(tally.texts) <= MAX_CLASSES else ():
         twin = seen.setdefault(cells.loose_key(text), text)
-        if len(text) > 1 and cells.clean(twin) != cells.clean(text):
+        if len(text) > 1 and clean(twin) != clean(text):
             note(f"{subject} holds both {shown(twin)} and {shown(text)}, which stay two values.")
             break
     return "text"

@@ -70,7 +70,9 @@ class Signature:
         if self.schema.times.get(feature) == "date":
             return Column(position, name, "date", np.empty(0))
         if feature in self.schema.texts or feature in self.schema.worded:
-            return Column(position, name, "text")
+            listed = frozenset(self.schema.categories.get(feature, ()))
+            is_typed = feature in self.schema.typed
+            return Column(position, name, "text", as_learnt=None if is_typed else listed)
         if (known := self.schema.categories.get(feature)) is not None:
             return Column(position, name, _kind_of(known), known)
         return Column(position, name, "number", np.empty(0), not self.allows_missing)
@@ -96,7 +98,14 @@ def _kind_of(values: Array) -> Kind:
 
 
 def save_model(model: Any, planned: Signature, path: str) -> None:
-    amend_schema(model, missing=planned.schema.missing, class_order=planned.schema.class_order)
+    schema = planned.schema
+    amend_schema(
+        model,
+        missing=schema.missing,
+        typed=schema.typed.intersection(schema_of(model).string_features),
+        typed_marks=schema.typed_marks,
+        class_order=schema.class_order,
+    )
     save_annotated(model, path, {_KEY: asdict(planned.origin)})
 
 

@@ -187,6 +187,13 @@ class TrainingData:
             np.array([*self.class_rows] or labels, None if is_numbered else object),
             times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
             missing=fileset.options.missing,
+            typed=frozenset(
+                i
+                for i, column in enumerate(features)
+                if column.kind == "text"
+                and all(file.is_as_typed(column.position) for file in fileset.files)
+            ),
+            typed_marks=cells.usual_marks(fileset.options),
             class_order=self.class_order() if self.class_rows else (),
             task=self.task,
         )

@@ -91,3 +91,24 @@ def test_offsets_in_text_give_the_local_clock(run, zone, clock, monkeypatch):
     for same in (pd.read_csv("rows.csv"), rows.assign(when=when.tz_convert(clock))):
         expected = distmargin.MarginBoostClassifier(**settings).fit(same, "is_early")
         np.testing.assert_array_equal(found.predict_proba(rows), expected.predict_proba(rows))
+
+
+@pytest.mark.parametrize("trainer", ["command", "Python"])
+def test_padding_and_marks_read_alike_in_the_command_and_in_python(run, trainer):
+    numbers = np.arange(600)
+    notes = [["?", "NA", f"thanks for {i}", f" order {i} is late "][i % 4] for i in numbers]
+    regions = np.take(["EU ", "US", " cafe\u0301"], numbers % 3)
+    written = pd.DataFrame({"note": notes, "region": regions, "y": numbers % 12})
+    written.to_csv("rows.csv", index=False)
+    rows = pd.read_csv("rows.csv")
+    if trainer == "command":
+        run("train rows.csv --label y --set n_estimators=10 --output m.dmm")
+    else:
+        distmargin.MarginBoostClassifier(n_estimators=10).fit(rows, "y").save("m.dmm")
+    run("predict m.dmm rows.csv --proba --output p.csv")
+    found, model = pd.read_csv("p.csv").filter(like="probability"), distmargin.load("m.dmm")
+    assert model.text_features_ == ["note"]
+    for frame in [rows, written] if trainer == "command" else [rows]:
+        np.testing.assert_allclose(model.predict_proba(frame), found, atol=1e-6)
+        singly = [model.predict_proba(row) for row in frame[:12].to_dict("records")]
+        np.testing.assert_allclose(np.vstack(singly), found[:12], atol=1e-6)
