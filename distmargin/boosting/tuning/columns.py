@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -66,18 +66,11 @@ class ColumnTuner:
     def _take(self, recipes: list[Recipe]) -> None:
         self.best = replace(self.best, recipes=with_recipes(self.best.recipes, recipes))
 
-    def _try(
-        self,
-        choice: str,
-        candidate: Candidate,
-        n_changes: int = 1,
-        upcoming: Sequence[Candidate] = (),
-    ) -> Tuning[bool]:
+    def _try(self, choice: str, candidate: Candidate, **terms: Any) -> Tuning[bool]:
+        """`terms` are those of `Races.compare`."""
         if self._log.is_closed:
             return False
-        is_better, reason = yield from self._races.compare(
-            candidate, self.best, n_changes, upcoming
-        )
+        is_better, reason = yield from self._races.compare(candidate, self.best, **terms)
         yield from self._log.decide(choice, is_better, reason)
         if is_better:
             self.best = candidate
@@ -180,23 +173,32 @@ class ColumnTuner:
         most = most if type(most) is int else _MOST_PROPOSALS
         if len(proposals) > 1 and not self._log.is_closed:
             proposals = (yield from self._ranked(proposals))[:most]
-        together, missed = self._with(proposals), 0
+        before, together, missed = self.best, self._with(proposals), 0
         for number, each in enumerate(proposals, 1):
             upcoming = together, *self._foreseen(proposals[number - 1 :])
-            is_kept = yield from self._try(self._titles([each]), self._with([each]), 1, upcoming)
+            is_kept = yield from self._try(
+                self._titles([each]), self._with([each]), upcoming=upcoming
+            )
             if len(proposals) == 1 or self._log.is_closed:
                 return
             if (missed := 0 if is_kept else missed + 1) == _MOST_MISSES:
                 break
             if (is_kept or number == 1) and together != self.best:
-                is_better, reason = yield from self._races.compare(together, self.best)
+                is_better, reason = yield from self._races.compare(
+                    together, self.best, is_seeded=is_kept
+                )
                 if not is_better:
                     rest = [each for each in proposals if self._is_open(each)]
                     yield from self._log.decide(self._titles(rest), False, reason)
                     return
         # Each may add too little to show, or nothing without another.
         if rest := list(filter(self._is_open, proposals)):
-            yield from self._try(self._titles(rest), self._with(rest), len(rest))
+            yield from self._try(
+                self._titles(rest),
+                self._with(rest),
+                n_changes=len(rest),
+                is_seeded=self.best != before,
+            )
 
 
 def presumed_recipes(raw: RawRows, bins: Bins, left_out: frozenset[int]) -> list[Recipe]:

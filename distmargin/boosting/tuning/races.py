@@ -28,7 +28,7 @@ from distmargin.compute.comm.collective import Collective
 from distmargin.compute.hashing import draw, seed_for
 from distmargin.trees.forest import Tree
 
-_CLEAR, _CERTAIN = 1.5, 5  # standard errors
+_CLEAR, _BEYOND_LUCK, _CERTAIN = 1.5, 3, 5  # standard errors
 _LEAST_GAIN = 2e-3  # of the loss, which a candidate must save to be worth its cost
 _ROUNDS_PER_CHECK, _PATIENCE = 2, 2
 _FIRST_ROWS, _FIRST_ROUNDS = (2**12, 2**15), 10
@@ -99,15 +99,18 @@ class Races:
         incumbent: Candidate,
         n_changes: int = 1,
         upcoming: Sequence[Candidate] = (),
+        is_seeded: bool = False,
     ) -> Tuning[Verdict]:
-        """Several changes at once must together be as clear as each would have to be.
+        """Several changes at once must together be as clear as each, or else beyond luck.
 
+        A seeded candidate goes straight to the final, since few rows are harsh on many columns.
         Spare ranks meanwhile try the `upcoming` candidates, from the first.
         """
-        clear = min(_CLEAR * math.sqrt(n_changes), _CERTAIN)
+        clear = min(_CLEAR * math.sqrt(n_changes), _BEYOND_LUCK)
         # The smaller the first heat is beside the final, the less it may ask.
         final, n_folds = self._final, len(self._final.splits)
-        heats = {self._first: self._first.share / final.share / math.sqrt(n_folds)}
+        first = self._first.share / final.share / math.sqrt(n_folds)
+        heats = {} if is_seeded else {self._first: first}
         heats |= {final._replace(splits=final.splits[: k + 1]): k / n_folds for k in range(n_folds)}
         surplus = 0.0  # over the bars so far, so that one unlucky fold does not undo a clear lead
         for heat, promising in heats.items():

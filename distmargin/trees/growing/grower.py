@@ -277,7 +277,7 @@ class Grower:
         level_bytes = self._n_rows / n_rows * sent_bytes
         is_short = n_rows * bytes_per_row <= np.minimum(level_bytes, _MAX_UNEVEN_BYTES)
         if self._collective.size == 1:  # threads share a node too cheaply for any to be left idle
-            is_short &= n_rows <= self._n_rows / (2 * self._all_threads)
+            is_short &= n_rows <= self._n_rows / self._all_threads
         is_short |= self._additions(n_rows) <= _SMALL_JOB
         return np.asarray(is_cheaper & (is_balanced | is_short))
 
