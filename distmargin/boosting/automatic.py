@@ -14,6 +14,7 @@ from distmargin.trees.binning.edges import MAX_BINS
 USUAL_RATE = 0.15
 USUAL_ROUNDS, MOST_ROUNDS = 200, 1000
 FEWEST_ROWS = 20  # observations, of which any can be held out for a trial
+MOST_PENALISED_IN_TRIALS = 10_000  # rows
 LEAST_ROWS_IN_TIME = 20  # of a leaf, since neighbours in time share their noise
 
 _MANY_FEATURES, _ROWS_PER_BIN = 2**12, 8

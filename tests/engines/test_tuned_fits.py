@@ -72,10 +72,10 @@ def test_shuffled_rows_and_uneven_ranks(context):
 
 @each_context
 def test_a_checkpoint_resumes_without_a_trial(context, tmp_path):
-    path = tmp_path / "fit.ckpt"
+    path, whole = tmp_path / "fit.ckpt", expected(context)
     fit(FRAME, context, checkpoint=path, callbacks=[lambda progress: progress.round == 3])
     with mock.patch("distmargin.boosting.tuning.trial.Trial.advance", side_effect=AssertionError):
-        assert_same_fit(fit(FRAME[::-1], context, checkpoint=path), expected(context))
+        assert_same_fit(fit(FRAME[::-1], context, checkpoint=path), whole)
 
 
 @pytest.mark.parametrize(("context", "spill_after"), [("groups", 0), ("times", "1GB")])

@@ -63,11 +63,15 @@ class Plan:
     correction: float = 0.0  # see `Objective.correction`
 
     def round_params(self, raw: RawRows, size: automatic.DataSize | None = None) -> RoundParams:
-        """For all the rows, or for a sample of the given `size`."""
+        """For all the rows, or for a short trial on a sample of the given `size`."""
+        # The higher penalty of many rows pays only over many rounds, and would blunt a trial.
+        n_penalised = (
+            min(size.n_rows, automatic.MOST_PENALISED_IN_TRIALS) if size else raw.size.n_rows
+        )
         params, size = raw.params, size or raw.size
         l2 = least_l2 = params.l2_regularization
         if l2 == "auto" or least_l2 == "auto":
-            penalties = raw.algorithm.automatic_l2(size.n_rows, self.is_calibrated)
+            penalties = raw.algorithm.automatic_l2(n_penalised, self.is_calibrated)
             l2, least_l2 = (each * size.mean_weight for each in penalties)
         least_weight = params.min_leaf_weight
         if least_weight == "auto":  # which must leave few rows some room to split
