@@ -1,6 +1,6 @@
 """The race on millions of made-up rows: seconds to the error at which LightGBM levels off.
 
-Each library's settings are searched on a sixteenth of the rows. It then runs on all of them, with
+Each library's settings are searched on a 32nd of the rows. It then runs on all of them, with
 larger trees and penalties. LightGBM goes first, until its error on validation rows has levelled
 off, and the target is its lowest plus one standard error. The others run until they reach that or
 level off, but a peer is stopped once it is slower than an earlier one.
@@ -36,7 +36,8 @@ _HELD_OUT_SHARE = 1 / 40  # for validation, and as many again for the test
 _TEACHING_ROWS, _BLOCK_ROWS = 200_000, 2**16
 _FEWEST_ROUNDS, _PROFILED_ROUNDS = 12, 100
 _SIDES = "train", "validation", "test"
-_SEARCHED_PART, _LARGER_TREES = 16, 4
+_SEARCHED_PART, _LARGER_TREES = 32, 4
+_LEVEL = 0.01  # of the error. With two classes, smaller gains go on for hours
 
 
 class Shape(NamedTuple):
@@ -175,7 +176,7 @@ def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
 def _run(
     folder: Path, part: int, threads: int, target: float, most_seconds: float, recipe: Recipe
 ) -> Run:
-    """To the target, or until the last third of the rounds gains under half a standard error."""
+    """To the target, or until the last third of the rounds gains next to nothing."""
     data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, started = _resident_bytes("VmRSS"), time.perf_counter()
@@ -188,12 +189,13 @@ def _run(
         if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS:
             return False
         gain = min(curve.errors[: 2 * n_rounds // 3]) - min(curve.errors)
-        return gain <= _standard_error(error, len(data.y_test)) / 2
+        return bool(gain <= _LEVEL * error)
 
     contender = CONTENDERS[recipe.library]
     model = contender.fit(data, recipe.settings, _MOST_ROUNDS, threads, observe, True)
     if recipe.library == _OURS:
         model.callbacks = None  # which cannot be pickled
+    print(recipe, len(curve.errors), *curve.rank(target), file=sys.stderr, flush=True)
     return Run(curve, model, (_resident_bytes("VmHWM") - before) / len(data.y))
 
 
@@ -239,7 +241,7 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
         firsts[0] = firsts[0]._replace(rate=firsts[0].rate / 2)
     pacer: Curve = _apart(_run, folder, _SEARCHED_PART, 1, 0, math.inf, firsts[1]).curve
     target, curves = _target(pacer, n_held_out), {pacer.recipe: pacer}
-    run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, 2 * pacer.rank(target)[1])
+    run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, 1.5 * pacer.rank(target)[1])
     with _processes(_THREADS) as pool:
 
         def curves_of(recipes: list[Recipe]) -> dict[Recipe, Curve]:
@@ -259,8 +261,6 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
             ]
             joint.append(first._replace(**dict(itertools.chain(*changes[::-1]))))
         curves |= curves_of(joint)
-    for each in curves:
-        print(each, *rank(each), file=sys.stderr)
     best = [min((e for e in curves if e.library == first.library), key=rank) for first in firsts]
     return [each.larger() for each in best]
 
