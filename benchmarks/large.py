@@ -2,8 +2,8 @@
 
 Each library's settings are searched on a 32nd of the rows. It then runs on all of them, with
 larger trees and penalties. LightGBM goes first, until its error on validation rows has levelled
-off, and the target is its lowest plus one standard error. The others run until they reach that or
-level off, but a peer is stopped once it is slower than an earlier one.
+off, and the target is its lowest plus one standard error. The others run until they reach that, or
+are slower than an earlier peer. Ours are quick enough to try larger trees and samples on all rows.
 """
 
 import argparse
@@ -34,7 +34,7 @@ from timing import Stopwatch, header, row
 _OURS, _THREADS, _MOST_ROUNDS = "MarginBoost", 2, 10_000
 _HELD_OUT_SHARE = 1 / 40  # for validation, and as many again for the test
 _TEACHING_ROWS, _BLOCK_ROWS = 200_000, 2**16
-_FEWEST_ROUNDS, _PROFILED_ROUNDS = 12, 100
+_FEWEST_ROUNDS, _PROFILED_ROUNDS = 12, 50
 _SIDES = "train", "validation", "test"
 _SEARCHED_PART, _LARGER_TREES = 32, 4
 _LEVEL = 0.01  # of the error. With two classes, smaller gains go on for hours
@@ -72,7 +72,7 @@ class Recipe(NamedTuple):
                 "learning_rate": self.rate,
                 "max_bins": self.bins,
                 "l2_regularization": self.penalty or "auto",
-                "subsample": "auto" if self.row_share == 1 else self.row_share / 4,
+                "subsample": "auto" if self.row_share == 1 else self.row_share,
                 "max_features": "auto" if self.feature_share == 1 else 1.0,
                 "derived_features": False,
             }
@@ -102,7 +102,7 @@ class Recipe(NamedTuple):
             {"rate": self.rate * 1.5},
             {"bins": 255},
             {"penalty": 100.0},
-            {"row_share": 0.4},
+            {"row_share": 0.3},
             {"feature_share": 0.5},
         ]
         return [self._replace(**each) for each in changes]
@@ -176,7 +176,7 @@ def _load(folder: Path, part: int, recipe: Recipe, threads: int) -> sets.Split:
 def _run(
     folder: Path, part: int, threads: int, target: float, most_seconds: float, recipe: Recipe
 ) -> Run:
-    """To the target, or until the last third of the rounds gains next to nothing."""
+    """To the target, or else until the last third of the rounds gains next to nothing."""
     data, curve = _load(folder, part, recipe, threads), Curve(recipe, [], [])
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
     before, started = _resident_bytes("VmRSS"), time.perf_counter()
@@ -186,7 +186,7 @@ def _run(
         curve.errors.append(float(error))
         if error <= target or curve.seconds[-1] > most_seconds:
             return True
-        if (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS:
+        if target or (n_rounds := len(curve.errors)) < _FEWEST_ROUNDS:
             return False
         gain = min(curve.errors[: 2 * n_rounds // 3]) - min(curve.errors)
         return bool(gain <= _LEVEL * error)
@@ -265,6 +265,17 @@ def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
     return [each.larger() for each in best]
 
 
+def _our_best(folder: Path, searched: Recipe, target: float, most_seconds: float) -> Run:
+    """Each change is kept if it is quicker to the target."""
+    best: Run = _apart(_run, folder, 1, _THREADS, target, most_seconds, searched)
+    changes: list[dict[str, Any]] = [{"leaves": searched.larger().leaves}, {"row_share": 0.35}]
+    for change in changes:
+        recipe, seconds = best.curve.recipe._replace(**change), best.curve.seconds[-1]
+        other = _apart(_run, folder, 1, _THREADS, target, seconds, recipe)
+        best = min(best, other, key=lambda each: each.curve.rank(target))
+    return best
+
+
 def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     _write_rows(shape, n_rows, folder)
     X_test, y_test = (np.load(folder / f"test.{name}.npy") for name in "Xy")
@@ -274,7 +285,7 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     target = _target(runs[0].curve, len(y_test))
     for recipe in lightgbm._replace(is_quantized=True), xgboost:
         runs.append(run(target, min(each.curve.rank(target) for each in runs)[1], recipe))
-    runs.insert(0, run(target, math.inf, own))
+    runs.insert(0, _our_best(folder, own, target, min(e.curve.rank(target) for e in runs)[1]))
 
     titles = (
         "Test error",
@@ -298,7 +309,7 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     yield f"The target is a validation error of {target:.2%}."
     yield "\n".join(lines)
     rounds = min(ours.rounds_to(target), _PROFILED_ROUNDS)
-    yield f"Our first {rounds} rounds: " + _apart(_profile, folder, own, rounds)
+    yield f"Our first {rounds} rounds: " + _apart(_profile, folder, ours.recipe, rounds)
 
 
 def large(_: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,)) -> Iterator[str]:
