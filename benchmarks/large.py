@@ -37,7 +37,7 @@ _TEACHING_ROWS, _BLOCK_ROWS = 200_000, 2**16
 _FEWEST_ROUNDS, _PROFILED_ROUNDS = 12, 50
 _SIDES = "train", "validation", "test"
 _SEARCHED_PART, _LARGER_TREES = 32, 4
-_LEVEL = 0.01  # of the error. With two classes, smaller gains go on for hours
+_LEVEL = 0.01  # of the error
 
 
 class Shape(NamedTuple):
@@ -233,13 +233,13 @@ def _target(curve: Curve, n_held_out: int) -> float:
     return min(curve.errors) + _standard_error(min(curve.errors), n_held_out)
 
 
-def _search(shape: Shape, folder: Path, n_held_out: int) -> list[Recipe]:
+def _search(shape: Shape, folder: Path, n_held_out: int, seconds: float) -> list[Recipe]:
     """For each library, the quickest of a first recipe, its neighbours and their gains together."""
     peers = [Recipe(name, shape.leaves[0], penalty=10.0) for name in ("LightGBM", "XGBoost")]
     firsts = [Recipe(_OURS, shape.leaves[0]), *peers]
     if shape.n_components:  # with two classes, our rate moves the margin twice as far
         firsts[0] = firsts[0]._replace(rate=firsts[0].rate / 2)
-    pacer: Curve = _apart(_run, folder, _SEARCHED_PART, 1, 0, math.inf, firsts[1]).curve
+    pacer: Curve = _apart(_run, folder, _SEARCHED_PART, 1, 0, seconds, firsts[1]).curve
     target, curves = _target(pacer, n_held_out), {pacer.recipe: pacer}
     run = functools.partial(_run, folder, _SEARCHED_PART, 1, target, 1.5 * pacer.rank(target)[1])
     with _processes(_THREADS) as pool:
@@ -276,12 +276,14 @@ def _our_best(folder: Path, searched: Recipe, target: float, most_seconds: float
     return best
 
 
-def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
+def _race(shape: Shape, n_rows: int, folder: Path, seconds: float) -> Iterator[str]:
     _write_rows(shape, n_rows, folder)
     X_test, y_test = (np.load(folder / f"test.{name}.npy") for name in "Xy")
-    own, lightgbm, xgboost = _search(shape, folder, len(y_test))
+    own, lightgbm, xgboost = _search(
+        shape, folder, len(y_test), seconds * _THREADS / _SEARCHED_PART
+    )
     run = functools.partial(_apart, _run, folder, 1, _THREADS)
-    runs = [run(0, math.inf, lightgbm)]
+    runs = [run(0, seconds, lightgbm)]
     target = _target(runs[0].curve, len(y_test))
     for recipe in lightgbm._replace(is_quantized=True), xgboost:
         runs.append(run(target, min(each.curve.rank(target) for each in runs)[1], recipe))
@@ -312,22 +314,29 @@ def _race(shape: Shape, n_rows: int, folder: Path) -> Iterator[str]:
     yield f"Our first {rounds} rounds: " + _apart(_profile, folder, ours.recipe, rounds)
 
 
-def large(_: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,)) -> Iterator[str]:
+def large(
+    _: Stopwatch, size: float = 1, shapes: tuple[str, ...] = (*SHAPES,), seconds: float = math.inf
+) -> Iterator[str]:
     """Millions of rows, on two threads"""
     yield f"One thread copies {_bandwidth() / 1e9:.0f} GB a second, reads and writes together."
     for name in shapes:
         n_rows = round(SHAPES[name].n_rows * size)
         yield f"### {name}, {n_rows:,} rows"
         with tempfile.TemporaryDirectory() as folder:
-            yield from _race(SHAPES[name], n_rows, Path(folder))
+            yield from _race(SHAPES[name], n_rows, Path(folder), seconds)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=float, default=1, help="a factor on the numbers of rows")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=list(SHAPES))
-    arguments = parser.parse_args()
-    for text in large(Stopwatch(1, math.inf), arguments.size, arguments.shapes):
+    parser.add_argument(
+        "--seconds",
+        type=float,
+        default=math.inf,
+        help="LightGBM's at most. With two classes, it takes hours to level off",
+    )
+    for text in large(Stopwatch(1, math.inf), **vars(parser.parse_args())):
         print(text, end="\n\n", flush=True)
 
 
