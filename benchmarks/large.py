@@ -86,6 +86,8 @@ class Recipe(NamedTuple):
         }
         if self.library == "XGBoost":
             return {**both, "max_leaves": self.leaves, "max_depth": 0, "grow_policy": "lossguide"}
+        if self.is_quantized:  # with which a draw of the features has crashed it
+            both["colsample_bytree"] = 1.0
         own = {"subsample_freq": 1, "force_row_wise": True, "use_quantized_grad": self.is_quantized}
         return {**both, **own, "num_leaves": self.leaves}
 
