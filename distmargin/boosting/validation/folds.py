@@ -64,6 +64,12 @@ class Folds:
             is_piece = observations.pieces >= 0
             positions[is_piece] = (observations.pieces[is_piece] + 0.5) / PIECES
         self._positions = np.minimum(positions * _POSITIONS, _POSITIONS - 1).astype(np.uint16)
+        if groups is not None and not collective.max(float(not self.is_needed.all())):
+            remark = (
+                "Every group is the only one with some class, so none can be held out, and the fit "
+                "is neither tuned nor validated. Check that groups is not the label."
+            )
+            report(Findings([remark]))
 
     @property
     def numbers(self) -> Array:

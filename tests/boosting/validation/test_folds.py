@@ -85,6 +85,12 @@ def test_the_claimed_error_holds_on_later_rows():
     assert model.plan_["ignored_features"] == ["day"]
 
 
+def test_groups_that_are_the_classes_draw_a_warning():
+    X, y = numbers()
+    with pytest.warns(UserWarning, match="groups is not the label"):
+        assert MarginBoostClassifier().fit(X, y, groups=y).validation_ is None
+
+
 def test_one_group_or_one_time_is_split_by_rows():
     X, y = numbers()
     with pytest.warns(UserWarning, match="has one value in all rows") as told:
