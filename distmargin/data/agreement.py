@@ -41,7 +41,8 @@ class _Sort(NamedTuple):
     zone: str | None = None
 
 
-_STRINGS, _ISO_DATES, _BLANKS = "strings", "ISO dates", "strings, all missing"
+_STRINGS, _BLANKS = "strings", "strings, all missing"
+_WRITTEN = {kind: f"{kind} in text" for kind in times.KINDS}
 _CODES, _UNDECLARED = "other categories", "strings of which the user said nothing"
 
 
@@ -78,12 +79,17 @@ def agree_on_schema(
         return {each.feature for each in sorts if each.kind in kinds}
 
     timed = {i: kind for kind in times.KINDS for i in sorted(holding(kind))}
-    timed |= dict.fromkeys(sorted(holding(_ISO_DATES) - holding(_STRINGS, _CODES)), "date")
+    for kind, written in _WRITTEN.items():
+        others = holding(_STRINGS, _CODES, *{*_WRITTEN.values()} - {written})
+        timed |= dict.fromkeys(sorted(holding(written) - others), kind)
+    with_strings = holding(_STRINGS) | (holding(*_WRITTEN.values()) - timed.keys())
     bare = replace(bare, times=timed, zones=_zones(sorts, timed, bare))
     _check_texts(texts, named, holding(_STRINGS, _BLANKS), bare)
-    categorical = (named | holding(_STRINGS, _CODES) | (holding(_BLANKS) - timed.keys())) - texts
+    categorical = (
+        named | with_strings | holding(_CODES) | (holding(_BLANKS) - timed.keys())
+    ) - texts
     if text_features is not None:
-        unnamed = holding(_STRINGS) - named
+        unnamed = with_strings - named
         texts |= _too_varied(matrices(exact=True), sorted(categorical), unnamed, bare, collective)
 
     task, classes = agree_on_task([each.targets for each in partitions], tasks, collective)
@@ -299,7 +305,7 @@ def _as_bytes(value: Any) -> Array:
 
 
 def _sorts(matrix: Any, declared: set[int]) -> Iterator[_Sort]:
-    """Strings in a column that the user has `declared` are never taken for dates."""
+    """Strings in a column that the user has `declared` are never taken for times."""
     if not isinstance(matrix, pd.DataFrame) and matrix.dtype.kind in "biuf":
         return  # without a visit to each of what may be millions of sparse columns
     dtypes = matrix.dtypes if isinstance(matrix, pd.DataFrame) else [matrix.dtype] * matrix.shape[1]
@@ -319,9 +325,11 @@ def _sorts_of_categories(column: Any, feature: int, is_declared: bool) -> list[_
     is_declared |= isinstance(column.dtype, pd.CategoricalDtype)
     if is_declared:
         return [_Sort(feature, _STRINGS)]
-    if (read := times.read_iso(column)) is None:
+    if (read := times.read_text(column)) is None:
         return [_Sort(feature, _STRINGS), _Sort(feature, _UNDECLARED)]
-    return [_Sort(feature, _ISO_DATES, zone) for zone in read[1]] or [_Sort(feature, _BLANKS)]
+    if read.kind is None:
+        return [_Sort(feature, _BLANKS)]
+    return [_Sort(feature, _WRITTEN[read.kind], zone) for zone in (None, *read.zones)]
 
 
 def positions_of(requested: Any, schema: Schema, parameter: str) -> set[int]:

@@ -91,8 +91,8 @@ def _code_times(column: Any) -> Coded:
         days, kinds = times.as_days(column), {times.KINDS[kind]}
     elif not _holds_text(column):
         return Coded(_finite(columns.as_numbers(column, "times"), "times"), {"numbers"})
-    elif read := times.read_iso(column):
-        days, kinds = read[0], _date_kinds(read[1])
+    elif (read := times.read_text(column)) and read.kind in ("date", None):
+        days, kinds = read.days, _date_kinds(read.zones)
     else:
         raise ValueError(
             'times holds other text than ISO 8601 dates, such as "2024-03-05" or '

@@ -15,6 +15,7 @@ _SHAPE = (
     rf"{_START}(\d{{4}}{_GAP}(\d\d?|{_MONTH}){_GAP}\d\d?"
     rf"|({_DAY}{_GAP}(\d\d?|{_MONTH})|{_MONTH}{_GAP}{_DAY}){_GAP}YEAR)"
     rf"((,? |t)\d\d?:\d\d[\d:.]* ?([ap]m)? ?(utc)?{_ZONE}?)?$"
+    rf"|^\d{{8}}t\d{{6}}(\.\d+)?{_ZONE}?$"
 )
 _LOOSE_SHAPE = _SHAPE.replace("YEAR", r"\d\d(\d\d)?")
 _ANY, _PAST_12 = rf"0?(\d\d?){_GAP}", rf"(1[3-9]|[23]\d){_GAP}"
@@ -43,7 +44,7 @@ def show_order(texts: Any, day_first: bool | None = None) -> bool:
 
 
 def has_zone(texts: Any) -> Any:
-    return pc.match_substring_regex(texts, rf"(?i):\d\d.*{_ZONE}$")
+    return pc.match_substring_regex(texts, rf"(?i)(:|\dt)\d\d.*{_ZONE}$")
 
 
 def certain(texts: Any, day_first: bool | None) -> Any:

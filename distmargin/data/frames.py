@@ -9,6 +9,8 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from distmargin.data.strings import whole_characters
+
 
 def as_frame(features: Any) -> Any:
     """A pandas frame for whatever has named columns or masked cells, and otherwise None.
@@ -19,7 +21,8 @@ def as_frame(features: Any) -> Any:
         return features
     if isinstance(features, Mapping) and not sparse.issparse(features):
         is_one_row = all(np.ndim(each) == 0 for each in features.values())
-        return pd.DataFrame([dict(features)] if is_one_row else dict(features))
+        with whole_characters("X"):
+            return pd.DataFrame([dict(features)] if is_one_row else dict(features))
     if isinstance(features, list | tuple) and features and isinstance(features[0], Mapping):
         if not all(isinstance(row, Mapping) for row in features):
             raise TypeError("X holds dicts among other rows. Make every row a dict.")

@@ -4,6 +4,7 @@ This takes only what is plainly right. All else, and so every error, is left to 
 `Schema.table`.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -18,6 +19,7 @@ from distmargin.data.strings import hash_string
 
 _NUMBERS = frozenset({float, int, bool, *(np.dtype(code).type for code in "?bBhHiIlLqQefd")})
 _TEXT = frozenset({str, np.str_})
+_HALF_CHARACTER = re.compile(r"[\ud800-\udfff]")
 
 
 class Row(NamedTuple):
@@ -85,7 +87,7 @@ def _code(schema: Schema, cells: Sequence[Any]) -> Row | None:
             if not is_number:
                 strings[feature] = cell
         elif feature in strings:
-            if type(cell) not in _TEXT and type(cell) is not int:
+            if not _is_whole_text(cell) and type(cell) is not int:
                 return None
             strings[feature] = text = str(cell)
             coded[feature] = hash_string(text)
@@ -96,10 +98,14 @@ def _code(schema: Schema, cells: Sequence[Any]) -> Row | None:
     return Row(np.array(coded, np.float64), strings)
 
 
+def _is_whole_text(cell: Any) -> bool:
+    return type(cell) in _TEXT and (cell.isascii() or not _HALF_CHARACTER.search(cell))
+
+
 def _is_like(cell: Any, categories: Array) -> bool:
     """Whether a look-up by Python's equality is all that the cell needs."""
     if categories.dtype == object:
-        return type(cell) in _TEXT
+        return _is_whole_text(cell)
     return type(cell) in _NUMBERS and abs(float(cell)) < EXACT_INTEGERS
 
 

@@ -23,6 +23,15 @@ NUMBER_STRATA, _MOST_LABEL_STRATA = 7, 32
 Task: TypeAlias = Literal["classes", "labels", "numbers"]
 Coding: TypeAlias = tuple[tuple[float, ...], ...]
 
+_WRITTEN = {
+    "date": (
+        "ISO 8601 dates",
+        '"2024-03-05" or "2024-03-05T14:30:00", or convert it with pandas.to_datetime',
+    ),
+    "time": ("times of day", '"14:30", "14:30:15" or "2:30 PM"'),
+    "duration": ("durations", '"3 days 14:30:15", or convert it with pandas.to_timedelta'),
+}
+
 
 @dataclass(frozen=True)
 class Schema:
@@ -226,8 +235,8 @@ class Schema:
             if feature in self.zones:
                 self._check_zones(times.zones_of(column), feature)
             return times.as_days(column)
-        if kind is None and expected == "date" and columns.is_categorical(column):
-            return self._iso_days(column, feature)
+        if kind is None and expected and columns.is_categorical(column):
+            return self._written_days(column, feature)
         if kind is None and self.takes_days and not columns.is_categorical(column):
             numbers = columns.as_numbers(column, self.name_of(feature))
             if not (np.abs(numbers) > times.MOST_DAYS).any():
@@ -241,16 +250,16 @@ class Schema:
             f"but it held {held} in training. Convert it with {cure}."
         )
 
-    def _iso_days(self, column: Any, feature: int) -> Array:
-        if (read := times.read_iso(column)) is None:
+    def _written_days(self, column: Any, feature: int) -> Array:
+        expected, read = self.times[feature], times.read_text(column)
+        if read is None or read.kind not in (expected, None):
+            form, cure = _WRITTEN[expected]
             raise ValueError(
-                f"Column {self.name_of(feature)} holds other text than ISO 8601 dates, but it held "
-                'dates in training. Write them as "2024-03-05" or "2024-03-05T14:30:00", or '
-                "convert it with pandas.to_datetime."
+                f"Column {self.name_of(feature)} holds other text than {form}, but it held "
+                f"{times.KINDS[expected]} in training. Write them as {cure}."
             )
-        days, zones = read
-        self._check_zones(zones, feature)
-        return days
+        self._check_zones(read.zones, feature)
+        return read.days
 
     def _check_zones(self, given: set[str], feature: int) -> None:
         """Any zone names the same instants. A wall clock's time names none."""

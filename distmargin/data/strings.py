@@ -4,6 +4,7 @@ Model files and checkpoints depend on that hash, so it must never change.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -26,9 +27,13 @@ def holds_strings(column: Any) -> bool:
         kind = column.dtype.pyarrow_dtype
         kind = kind.value_type if pa.types.is_dictionary(kind) else kind
         return kind in (pa.string(), pa.large_string(), pa.string_view())
-    if (inferred := infer_dtype(column)) == "mixed":  # as strings beside NaT are
-        inferred = infer_dtype(column[pd.notna(column)])
-    return bool(inferred == "string")
+    return inferred_type(column) == "string"
+
+
+def inferred_type(column: Any) -> str:
+    """By pandas, which would call strings or times of day "mixed" beside a NaT."""
+    inferred = infer_dtype(column)
+    return str(infer_dtype(column[pd.notna(column)]) if inferred == "mixed" else inferred)
 
 
 def sliceable(column: Any) -> Any:
@@ -41,13 +46,28 @@ def sliceable(column: Any) -> Any:
 def as_strings(column: Any, name: str = "A column") -> Any:
     """A `LargeStringArray`, which shares an Arrow column's memory. Numbers become their digits."""
     if holds_strings(column) and not isinstance(column.dtype, pd.CategoricalDtype):
-        cells = pa.array(column, from_pandas=True).cast(pa.large_string())
+        with whole_characters(name):
+            cells = pa.array(column, from_pandas=True).cast(pa.large_string())
         if isinstance(cells, pa.ChunkedArray):
             return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
         return cells
     codes, values = factorize(column, name)
-    distinct = pa.array(values, pa.large_string()) if values.dtype == object else _digits(values)
-    return distinct.take(pa.array(codes, mask=codes < 0))
+    with whole_characters(name):
+        texts = pa.array(values, pa.large_string()) if values.dtype == object else _digits(values)
+    return texts.take(pa.array(codes, mask=codes < 0))
+
+
+@contextmanager
+def whole_characters(name: str) -> Iterator[None]:
+    """Python's strings can hold a lone surrogate, and Arrow's cannot."""
+    try:
+        yield
+    except UnicodeEncodeError as error:
+        raise ValueError(
+            f"{name} holds {error.object[max(error.start - 20, 0) : error.end]!a}, which ends in "
+            "half a character, as text does that was cut inside an emoji. Remove such halves with "
+            "text.encode(errors='ignore').decode()."
+        ) from None
 
 
 def _digits(numbers: Array) -> Any:

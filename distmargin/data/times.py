@@ -3,18 +3,18 @@
 import datetime as dt
 import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-from pandas.api.types import infer_dtype
 
 from distmargin._types import Array
-from distmargin.data.strings import as_strings, holds_strings, sliceable
+from distmargin.data.strings import as_strings, holds_strings, inferred_type, sliceable
 
 # As a schema stores them, and as messages name them.
+Kind: TypeAlias = Literal["date", "duration", "time"]
 KINDS = {"date": "dates", "duration": "durations", "time": "times of day"}
 NO_ZONE = ""  # the zone of dates that are only what a wall clock showed
 MOST_DAYS = 2_932_897  # from 1970 to the year 10000
@@ -32,6 +32,16 @@ _ISO = re.compile(
     r"\d{4}-\d\d-\d\d(?:[T ]\d\d(?::\d\d(?::\d\d(?:\.\d+)?)?)?(?:Z|[+-]\d\d(?::?\d\d)?)?)?",
     re.ASCII,
 )
+# ISO 8601 without its separators, and with them.
+_BASIC, _EXTENDED = r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)", r"\1-\2-\3T\4:\5:\6"
+# 14:30 and 2:30:15 PM; and "3 days 14:30:15", as pandas writes a duration.
+_CLOCK = re.compile(
+    r"(?i)^(?:(?P<days>-?\d{1,6}) days?,? \+?)?(?P<hours>[01]?\d|2[0-3]):(?P<minutes>[0-5]\d)"
+    r"(?::(?P<seconds>[0-5]\d(?:\.\d+)?))? ?(?P<half>[ap]m)?$",
+    re.ASCII,
+)
+_PLAIN_CLOCK = re.compile(r"([01]\d|2[0-3])(:[0-5]\d){1,2}", re.ASCII)
+_CLOCK_TYPES: dict[Kind, Any] = {"time": pa.time64("us"), "duration": pa.duration("us")}
 _ISO_ZONE = r"[T ].*[Z+-]"
 _OFFSET = r"(?P<offset>[+-]\d\d:?(?:\d\d)?|)$"
 
@@ -46,7 +56,7 @@ def kind_of(column: Any) -> str | None:
     if isinstance(dtype, pd.ArrowDtype) and pa.types.is_time(dtype.pyarrow_dtype):
         return "time"
     if column.dtype == object:
-        return _OF_OBJECTS.get(infer_dtype(column))
+        return _OF_OBJECTS.get(inferred_type(column))
     return {"M": "date", "m": "duration"}.get(dtype.kind)
 
 
@@ -76,18 +86,37 @@ def common_zone(zones: Collection[str]) -> str:
     return min(zones) if len(zones) == 1 else "UTC"
 
 
-def read_iso(column: Any) -> tuple[Array, set[str]] | None:
-    """The days and zones of a column of strings, or None unless all are ISO 8601 dates.
+class Written(NamedTuple):
+    """What a column of strings stands for."""
 
-    An empty string is missing.
-    """
+    kind: Kind | None  # None if all are missing
+    days: Array
+    zones: set[str]  # of dates
+
+
+def read_text(column: Any) -> Written | None:
+    """None unless all are ISO 8601 dates, times of day or durations. An empty string is missing."""
     cells = sliceable(column)
-    if any(isinstance(cell, str) and cell and not _ISO.fullmatch(cell) for cell in cells[:16]):
+    if any(isinstance(cell, str) and cell and not _may_be_read(cell) for cell in cells[:16]):
         return None  # before a column of other text is copied
     if cells.dtype == object and not holds_strings(cells):  # such as dates among their texts
         cells = pd.Series(cells, dtype=object).map(str, na_action="ignore")
     texts = as_strings(cells)
     texts = pc.if_else(pc.equal(texts, ""), None, texts)
+    if texts.null_count == len(texts):
+        return Written(None, np.full(len(texts), np.nan), set())
+    for kind in _CLOCK_TYPES:
+        if all(pc.all(are_clocks(e, kind)).as_py() for e in (texts.drop_null()[:1], texts)):
+            return Written(kind, days(clocks(texts, kind)), set())
+    return _read_iso(texts)
+
+
+def _may_be_read(text: str) -> bool:
+    return bool(_CLOCK.match(text) or _ISO.fullmatch(re.sub(_BASIC, _EXTENDED, text)))
+
+
+def _read_iso(texts: Any) -> Written | None:
+    texts = pc.replace_substring_regex(texts, _BASIC, _EXTENDED)
     texts = pc.replace_substring_regex(texts, r"(\.\d{6})\d+", r"\1")  # to microseconds
     has_zone = pc.match_substring_regex(texts, _ISO_ZONE)
     found, zones = np.full(len(texts), np.nan), set()
@@ -99,7 +128,26 @@ def read_iso(column: Any) -> tuple[Array, set[str]] | None:
                 return None
             found = np.fmax(found, days(moments))
             zones |= zones_in_text(texts.filter(rows)) if zone else {NO_ZONE}
-    return found, zones
+    return Written("date", found, zones)
+
+
+def are_clocks(texts: Any, kind: Kind) -> Any:
+    """Which Arrow strings are of this kind: "time" or "duration"."""
+    has_days = pc.match_substring(texts, "day", ignore_case=True)
+    is_clock = pc.match_substring_regex(texts, _CLOCK.pattern)
+    return pc.and_(is_clock, pc.equal(has_days, kind == "duration"))
+
+
+def clocks(texts: Any, kind: Kind) -> Any:
+    """Arrow times of day or durations, from strings that all `are_clocks` or are null."""
+    found = pc.extract_regex(texts, _CLOCK.pattern).flatten()
+    d, h, m, s = (np.asarray(pc.utf8_lpad(e, 1, "0").cast(pa.float64())) for e in found[:4])
+    half = pc.utf8_lower(found[4]).fill_null("")
+    h = np.where(pc.equal(half, ""), h, h % 12 + 12 * np.asarray(pc.equal(half, "pm")))
+    microseconds = pa.array(
+        ((d * 24 + h) * 60 + m) * 60e6 + np.floor(s * 1e6 + 1e-4), from_pandas=True
+    )
+    return microseconds.cast(pa.int64(), safe=False).cast(_CLOCK_TYPES[kind])
 
 
 def as_days(column: Any) -> Array:
@@ -111,7 +159,7 @@ def as_days(column: Any) -> Array:
         series = series.dt.start_time
     elif series.dtype == object and kind == "date":  # which may mix dates, moments and zones
         series = pd.to_datetime(series, utc=True)
-    return days(pa.array(series))
+    return days(pa.array(series, from_pandas=True))
 
 
 def days(cells: Any) -> Array:
@@ -133,6 +181,8 @@ def read_cell(cell: Any) -> tuple[str, float, bool] | None:
             cell = dt.datetime.fromisoformat(cell)
         except ValueError:
             return None
+    elif isinstance(cell, str) and _PLAIN_CLOCK.fullmatch(cell):
+        cell = dt.time.fromisoformat(cell)
     elif type(cell) is np.datetime64:
         cell = pd.Timestamp(cell)
     elif type(cell) is dt.date:

@@ -37,11 +37,12 @@ def to_onnx(model: Any) -> onnx.ModelProto:
 
     | Column | Type | A missing cell |
     |---|---|---|
-    | Numbers, booleans and dates (days since 1970) | float64 | NaN |
+    | Numbers, booleans, dates (days since 1970) and other times (days) | float64 | NaN |
     | Categories that are strings | string | Any string that is not a category |
     | Other categories | float64, or int64 if one is beyond 2**53 | Any number that is not one |
     | Free text, which the graph does not read | string | Any string |
 
+    A string must be exactly a category, without the padding that the command drops from files.
     Dates with a time zone count from 1970 in UTC, and the graph holds the zone's offsets.
     Numbers are float64 because rounding to float32 can carry one across a split's threshold. Where
     an SVM's `predict` refuses a missing number, its graph gives NaN scores and a meaningless label.

@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from distmargin._types import Array
 from distmargin.data import dates, times
@@ -17,8 +18,14 @@ from distmargin.files.formats.base import Batch, shown
 from distmargin.files.options import ReadOptions
 
 # A "code" is a category whose values are numbers.
-Kind: TypeAlias = Literal["number", "boolean", "date", "text", "code"]
+Kind: TypeAlias = Literal["number", "boolean", "text", "code"] | times.Kind
 
+_WANTED = {
+    "date": "a date",
+    "time": "a time of day such as 14:30",
+    "duration": "a duration such as '3 days 14:30:00'",
+    "boolean": "true or false",
+}
 _GROUPED = r"[+-]?[1-9]\d{{0,2}}({mark}\d{{3}})+({point}\d+)?"
 _NOTATIONS = [  # the first that fits gives the advice
     (r"[+-]?[1-9]\d{0,2},\d{3}", "--decimal , if that is a decimal comma, or else --thousands ,"),
@@ -81,6 +88,11 @@ class Column:
         if self.kind == "date":
             self._refuse(~np.isnan(values), batch)
             return self._dates(text, batch)
+        if self.kind in ("time", "duration"):
+            text = text.cast(pa.string())
+            is_stray = pc.invert(times.are_clocks(text, self.kind)).fill_null(False)
+            self._refuse(~np.isnan(values) | np.asarray(is_stray), batch)
+            return times.clocks(text, self.kind)
         if text.null_count < len(text):
             rows = np.asarray(text.is_valid())
             values[rows] = cells.booleans(text.dictionary.tolist())[text.indices.drop_null()]
@@ -137,12 +149,12 @@ class Column:
 
     def _explain_stray(self, text: str) -> str:
         """What is wrong with a cell, and the options that would help."""
-        wanted = {"date": "a date", "boolean": "true or false"}.get(self.kind, "a number")
+        wanted = _WANTED.get(self.kind, "a number")
         option = f"--missing{'=' if text.startswith('-') else ' '}{shlex.quote(text[:100])}"
         problem = f"is not {wanted}. Correct it, or pass {option} if it marks a missing value"
         if self.kind == "date" and (dates.is_datelike(text) or cells.looks_like_number(text)):
             problem = "is no date with a certain day, month and year. Write it as 2024-01-31"
-        for pattern, advice in _NOTATIONS if self.kind != "date" else ():
+        for pattern, advice in _NOTATIONS if self.kind not in times.KINDS else ():
             if re.fullmatch(pattern, text):
                 return f"is not {wanted}. Pass {advice} to read it as one."
         if self.known is not None or self.is_label:

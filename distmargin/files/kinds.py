@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 import pyarrow as pa
 
-from distmargin.data import dates
+from distmargin.data import dates, times
 from distmargin.data.columns import EXACT_INTEGERS, clean
 from distmargin.data.schema import MAX_CLASSES
 from distmargin.files import cells
@@ -33,6 +33,9 @@ def feature_kind(subject: str, tally: Tally, note: Note) -> Kind | None:
     """None for a column without values. Cells that do not fit the kind are refused later."""
     if not tally.n_numbers + tally.n_dates + tally.n_texts:
         return "text" if tally.n_missing_as_text < tally.n_missing else None
+    written = None if tally.n_numbers else times.read_text(np.array(list(tally.texts), object))
+    if written and written.kind:
+        return written.kind
     if not tally.n_undeclared:
         if tally.n_numbers > tally.n_texts:
             note(f"{subject} is stored as text, so its numbers are categories.")

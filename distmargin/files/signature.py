@@ -1,7 +1,7 @@
 """What a model expects of a file, and the part of that which `train` adds to the model file."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -67,8 +67,8 @@ class Signature:
         return [f"_{each}" for each in self.schema.classes] if self.n_labels > 1 else [""]
 
     def feature(self, feature: int, position: int = 0, name: str = "") -> Column:
-        if self.schema.times.get(feature) == "date":
-            return Column(position, name, "date", np.empty(0))
+        if kind := self.schema.times.get(feature):
+            return Column(position, name, cast(Kind, kind), np.empty(0))
         if feature in self.schema.texts or feature in self.schema.worded:
             listed = frozenset(self.schema.categories.get(feature, ()))
             is_typed = feature in self.schema.typed

@@ -21,7 +21,7 @@ from distmargin.data import dates
 from distmargin.data.part import Named
 from distmargin.data.schema import Schema, Task
 from distmargin.data.targets import merged_order
-from distmargin.data.times import common_zone
+from distmargin.data.times import KINDS, common_zone
 from distmargin.files import cells, kinds, starts
 from distmargin.files.conversion import Column, Kind, as_series
 from distmargin.files.fileset import FileSet
@@ -185,7 +185,7 @@ class TrainingData:
             tuple(column.name for column in features) or None,
             {i: stand_ins[c.kind] for i, c in enumerate(features) if c.kind in stand_ins},
             np.array([*self.class_rows] or labels, None if is_numbered else object),
-            times={i: "date" for i, column in enumerate(features) if column.kind == "date"},
+            times={i: column.kind for i, column in enumerate(features) if column.kind in KINDS},
             missing=fileset.options.missing,
             typed=frozenset(
                 i

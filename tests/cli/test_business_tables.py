@@ -112,3 +112,34 @@ def test_padding_and_marks_read_alike_in_the_command_and_in_python(run, trainer)
         np.testing.assert_allclose(model.predict_proba(frame), found, atol=1e-6)
         singly = [model.predict_proba(row) for row in frame[:12].to_dict("records")]
         np.testing.assert_allclose(np.vstack(singly), found[:12], atol=1e-6)
+
+
+@pytest.mark.parametrize("form", ["%H:%M", "%I:%M:%S %p", "%Y%m%dT%H%M%SZ", "duration"])
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_times_in_text_give_the_model_of_real_ones(run, form, suffix):
+    rng = np.random.default_rng(0)
+    spans = pd.Series(pd.to_timedelta(rng.integers(-1440, 2880, 300), "min")).mask(
+        np.eye(300)[7] > 0
+    )
+    moments = pd.Timestamp("2024-03-05", tz="UTC") + spans
+    real = {"duration": spans, "%Y%m%dT%H%M%SZ": moments}.get(form, moments.dt.time)
+    texts = spans.map(str, "ignore") if form == "duration" else moments.dt.strftime(form)
+    written = pd.DataFrame({"at": texts, "late": moments.dt.hour >= 15})
+    getattr(written, f"to_{suffix}")(f"rows.{suffix}", index=False)
+    run(f"train rows.{suffix} --label late --output m.dmm --set n_estimators=5")
+    run(f"predict m.dmm rows.{suffix} --output p.csv")
+    typed = written.assign(at=real)
+    expected = distmargin.MarginBoostClassifier(n_estimators=5).fit(typed, "late")
+    from_text = distmargin.MarginBoostClassifier(n_estimators=5).fit(written, "late")
+    scores = expected.predict_proba(typed)
+    assert expected.score(typed, "late") > 0.9
+    assert list(pd.read_csv("p.csv")["prediction"]) == list(expected.predict(typed))
+    for model in (distmargin.load("m.dmm"), from_text, expected):
+        np.testing.assert_array_equal(model.predict_proba(written), scores)
+        np.testing.assert_array_equal(model.predict_proba({"at": texts[0]}), scores[:1])
+        with pytest.raises(ValueError, match="'at' holds other text than"):
+            model.predict({"at": "24:61"})
+    with open("stray.csv", "w") as file:
+        file.write(f"at,late\n{texts[0]},\nsoon,\n")
+    refusal = run.refuses("predict m.dmm stray.csv --output q.csv")
+    assert "line 3: 'soon' in column 'at' is not a" in refusal

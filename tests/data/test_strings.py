@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from samples import shard_on_ranks
 
+from distmargin import MarginBoostClassifier
 from distmargin.compute.comm.collective import Collective
 from distmargin.compute.threads import Threads
 from distmargin.data import agreement
@@ -168,3 +169,17 @@ def test_a_fingerprint_covers_free_text():
     assert first.schema.texts == {1}
     assert taken(FRAME[::-1], first).digest == first.digest
     assert taken(FRAME.replace("oak", "elm"), first).digest != first.digest
+
+
+def test_half_a_character_is_refused_and_shown():
+    rows = pd.DataFrame({"note": [f"{i} {'ab'[i % 2] * 3}" for i in range(600)]}, dtype=object)
+    model = MarginBoostClassifier(n_estimators=2).fit(rows, np.arange(600) % 2)
+    rows.loc[5, "note"] = cut = "fine \ud83d"
+    for use in (
+        lambda: model.predict(rows),
+        lambda: model.predict({"note": cut}),
+        lambda: model.predict([{"note": cut}] * 2),
+        lambda: model.fit(rows, np.arange(600) % 2),
+    ):
+        with pytest.raises(ValueError, match=r"('note'|X) holds 'fine .ud83d', which ends in half"):
+            use()

@@ -151,3 +151,9 @@ def test_other_strings_and_declared_ones_stay_categories():
     ]:
         schema = shard_on_ranks(rows, 2, **options).schema
         assert (schema.times, list(schema.categories)) == ({}, [0])
+
+
+def test_dates_on_one_rank_and_times_of_day_on_another_stay_strings():
+    schema = shard_on_ranks(frame(["2024-03-05", "14:30"]).assign(label=[0, 1]), 2).schema
+    assert not schema.times
+    assert list(schema.categories[0]) == ["14:30", "2024-03-05"]

@@ -19,6 +19,8 @@ from test_reading import column_of, read
         "%b %d %Y %I:%M %p",
         "%a, %d %b %Y %H:%M:%S GMT",
         "%Y-%m-%d %H:%M:%S.%f UTC",
+        "%Y%m%dT%H%M%S",
+        "%Y%m%dT%H%M%SZ",
         "%d/%m/%Y",
         "%m/%d/%Y %I:%M:%S %p",
     ],
@@ -26,7 +28,7 @@ from test_reading import column_of, read
 def test_dates_that_can_mean_one_day_only(form):
     moments = [dt.datetime(2020, 9, 13, 0, 5), dt.datetime(1969, 5, 31, 12, 30)]
     texts = [each.strftime(form) for each in [*moments, dt.datetime(2024, 2, 2, 23, 59, 7)]]
-    zone = dt.UTC if form.endswith(("GMT", "UTC")) else None
+    zone = dt.UTC if form.endswith(("GMT", "UTC", "Z")) else None
     assert column_of(texts) == [dt.datetime.strptime(t, form).replace(tzinfo=zone) for t in texts]
 
 
