@@ -42,21 +42,35 @@ def forest_scores(graph: Graph, inputs: Inputs, model: BoostedModel, schema: Sch
 def _sums(graph: Graph, matrix: str, forest: Forest) -> str:
     walk = functools.partial(_walk, graph, matrix, forest.bins)
     trees = [_with_a_split(tree, forest.bins) for tree in forest.trees() or [_zero_tree(forest)]]
-    if forest.values.shape[1] == 1 and not len(forest.sizes):
-        values = np.concatenate([tree.values[:, 0] for tree in trees])
-        classes = np.concatenate([tree.classes for tree in trees])
-        return walk([tree.structure for tree in trees], values, classes, forest.n_classes)
+    is_scalar = forest.values.shape[1] == 1 and not len(forest.sizes)
+    # ONNX Runtime merges neighbouring sets whose leaves have equal values, whatever their classes.
+    if is_scalar and all(np.ptp(tree.classes) == 0 for tree in trees):
+        return walk([tree.structure for tree in trees], *_scalars(trees), forest.n_classes)
 
-    # A leaf of TreeEnsemble holds one number, so each tree reports the index of its leaf's vector.
+    # A leaf of TreeEnsemble holds one number, so here each tree reports its leaf's index.
     sums = []
     for first in range(0, len(trees), _TREES_AT_ONCE):
         some = trees[first : first + _TREES_AT_ONCE]
-        vectors = np.concatenate([tree.dense_values(forest.n_classes) for tree in some])
         owners = np.repeat(np.arange(len(some)), [len(tree.structure.splits) + 1 for tree in some])
-        leaves = walk([tree.structure for tree in some], np.arange(len(vectors)), owners, len(some))
-        found = graph("Gather", graph.to_float(vectors), graph.to_index(leaves))
-        sums.append(graph("ReduceSum", found, [1], keepdims=0))
+        leaves = graph.to_index(
+            walk([tree.structure for tree in some], np.arange(len(owners)), owners, len(some))
+        )
+        if is_scalar:
+            values, classes = (graph("Gather", each, leaves) for each in _scalars(some))
+            shape = graph("Concat", graph("Shape", leaves, end=1), [forest.n_classes], axis=0)
+            zeros = graph("Expand", 0.0, shape)
+            sums.append(graph("ScatterElements", zeros, classes, values, axis=1, reduction="add"))
+        else:
+            vectors = np.concatenate([tree.dense_values(forest.n_classes) for tree in some])
+            found = graph("Gather", graph.to_float(vectors), leaves)
+            sums.append(graph("ReduceSum", found, [1], keepdims=0))
     return functools.reduce(functools.partial(graph, "Add"), sums)
+
+
+def _scalars(trees: Sequence[Tree]) -> tuple[Array, Array]:
+    """Each leaf's one value, and its class."""
+    values = np.concatenate([tree.values[:, 0] for tree in trees], dtype=np.float64)
+    return values, np.concatenate([tree.classes for tree in trees], dtype=np.int32)
 
 
 def _category_bins(bins: Bins, feature: int, n_categories: int) -> tuple[Array, int]:

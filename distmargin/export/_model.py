@@ -59,7 +59,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     statistics of free text, is refused.
 
     Graphs use opset 21 and `ai.onnx.ml` 5, whose `TreeEnsemble` has float64 sums and
-    splits on sets. A file holds at most 2 GiB, so a larger forest is refused. A leaf takes 56
+    splits on sets. A file holds at most 2 GiB, so a larger forest is refused. A leaf takes about 60
     bytes, or 48 + 4m in MarginBoost, whose trees give an index from which its m values are fetched.
     """
     if not isinstance(model, BoostedTrees | LinearMultiSVC):

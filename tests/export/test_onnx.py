@@ -295,6 +295,17 @@ def test_a_forest_past_the_format_s_limit_is_refused(monkeypatch):
         to_onnx(model)
 
 
+@pytest.mark.parametrize("estimator", BOOSTERS)
+def test_splits_in_a_row_on_one_column_of_categories(estimator):
+    rng = np.random.default_rng(0)
+    X, y = (
+        pd.DataFrame({"shop": pd.Categorical(rng.integers(12, size=400))}),
+        rng.integers(4, size=400),
+    )
+    model = estimator(n_estimators=10, max_leaf_nodes=8, early_stopping=False).fit(X, y)
+    assert len(set(assert_agrees(model, X))) > 2
+
+
 def test_the_missing_extra_is_named():
     code = "import sys; sys.modules['onnx'] = None; import distmargin.export"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
