@@ -82,7 +82,7 @@ def test_a_task_that_spark_kills_is_a_loss(spark, frame):
 class Rounds:
     """A fit whose every event is a round."""
 
-    n_rounds, export, restore = 0, ..., ...  # resumable, so that a loss is retried
+    n_rounds, schema, export, restore = 0, ..., ..., ...  # resumable, so that a loss is retried
 
     def __init__(self, program):
         self.program = lambda: program
