@@ -108,7 +108,8 @@ def change_array(content, draw):
         array = ARRAY_CHANGES[name](array)
     else:
         cell = draw.choice([0, -1, draw.randrange(array.size)])
-        array.flat[cell] = draw.choice(ODD_CELLS[array.dtype.kind](array.dtype))
+        odd = draw.choice(ODD_CELLS[array.dtype.kind](array.dtype))
+        array.flat[cell] = np.array(odd).astype(array.dtype)  # 255 wraps in int8
         name = f"cell {cell} = {array.flat[cell]}"
     np.save(stream := io.BytesIO(), array)
     return name, stream.getvalue()
