@@ -180,9 +180,8 @@ class Statistics(Derived):
     @functools.cached_property
     def _index(self) -> pd.Index:
         index = pd.Index(_hashes(self.categories))
-        index.get_indexer(
-            index[:1].to_numpy() if index.is_unique else []
-        )  # before threads share it
+        if index.is_unique:  # build its table before threads share it
+            index.get_indexer(index[:1].to_numpy())
         return index
 
     @functools.cached_property
