@@ -103,10 +103,10 @@ def read_text(column: Any) -> Written | None:
         cells = pd.Series(cells, dtype=object).map(str, na_action="ignore")
     texts = as_strings(cells)
     texts = pc.if_else(pc.equal(texts, ""), None, texts)
-    if texts.null_count == len(texts):
+    if not len(present := texts.drop_null()):
         return Written(None, np.full(len(texts), np.nan), set())
     for kind in _CLOCK_TYPES:
-        if all(pc.all(are_clocks(e, kind)).as_py() for e in (texts.drop_null()[:1], texts)):
+        if all(pc.all(are_clocks(e, kind)).as_py() for e in (present[:1], present)):
             return Written(kind, days(clocks(texts, kind)), set())
     return _read_iso(texts)
 
